@@ -1,0 +1,69 @@
+"""NWB objects read straight from HDF5, without building pynwb's object tree."""
+
+from collections.abc import Collection
+from typing import Any
+
+import h5py
+import numpy as np
+import pandas as pd
+
+
+def plain(value: Any) -> Any:
+    """An HDF5 scalar as a Python value."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def scalar(group: h5py.Group, path: str, default: Any = None) -> Any:
+    """The value of the scalar dataset at `path`, or `default` where there is none."""
+    node = group.get(path)
+    return plain(node[()]) if isinstance(node, h5py.Dataset) else default
+
+
+def attribute(group: h5py.Group, path: str, name: str, default: Any = None) -> Any:
+    node = group.get(path)
+    return default if node is None else plain(node.attrs.get(name, default))
+
+
+def values(dataset: h5py.Dataset) -> np.ndarray:
+    """A whole dataset, with text decoded and each object reference replaced by its target's name."""
+    dtype = dataset.dtype
+    if h5py.check_string_dtype(dtype):
+        return dataset.asstr("utf-8", errors="replace")[()]
+    if h5py.check_ref_dtype(dtype):
+        names = [dataset.file[reference].name.rpartition("/")[2] for reference in dataset[()]]
+        return np.array(names, dtype=object)
+    return dataset[()]
+
+
+def _cells(rows: Collection[Any]) -> np.ndarray:
+    return np.fromiter(rows, dtype=object, count=len(rows))
+
+
+def table(group: h5py.Group | None, skip: Collection[str] = ()) -> pd.DataFrame:
+    """A DynamicTable indexed by its ids. Ragged and many-dimensional columns hold an array per row."""
+    if group is None:
+        return pd.DataFrame()
+    members = set(group)
+    columns = {}
+    for name in map(plain, group.attrs["colnames"]):
+        if name in skip:
+            continue
+        data = values(group[name])
+        if data.ndim > 1 or data.dtype.names:
+            data = _cells(data)
+        index = f"{name}_index"
+        while index in members and "target" in group[index].attrs:
+            ends = group[index][()].astype(np.int64)
+            data = _cells(np.split(data, ends)[: len(ends)])
+            index += "_index"
+        columns[name] = data
+    return pd.DataFrame(columns, index=pd.Index(group["id"][()], name="id"), copy=False)
+
+
+def find_type(file: h5py.File, neurodata_type: str) -> list[h5py.Group]:
+    """The groups of one declared type in acquisition and in the processing modules."""
+    parents = [file.get("acquisition", {}), *file.get("processing", {}).values()]
+    members = (member for parent in parents for member in parent.values())
+    return [member for member in members if plain(member.attrs.get("neurodata_type")) == neurodata_type]

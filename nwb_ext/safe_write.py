@@ -1,0 +1,121 @@
+"""Writing files so that a crash or a full disk never leaves a half-written one in place."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock, Timeout
+
+from .errors import TrialwiseError
+
+if TYPE_CHECKING:
+    import h5py
+    from pynwb import NWBFile
+
+LOCK_WAIT_SECONDS = 30
+
+
+def refuse_existing(*paths: Path) -> None:
+    for path in paths:
+        if path.exists():
+            raise TrialwiseError(f"{path} exists. Choose another name, or replace it with --overwrite.")
+
+
+def sync(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    lock_path = path.with_name(f".{path.name}.lock")
+    try:
+        with FileLock(lock_path, timeout=LOCK_WAIT_SECONDS):
+            try:
+                yield
+            finally:
+                # A waiter that gets the removed file notices and retries. Windows refuses, and tidies itself.
+                with suppress(OSError):
+                    lock_path.unlink()
+    except Timeout:
+        raise TrialwiseError(f"{path}: another program is writing it. Try again when that ends.") from None
+
+
+@contextmanager
+def staged(*paths: Path, overwrite: bool) -> Iterator[list[Path]]:
+    """Yield a temporary name for each path, and move all into place, in order, if the block succeeds.
+
+    The temporary names are hidden and end in `.partial`. What a killed run leaves, the next one replaces.
+    """
+    targets = [path.resolve() for path in paths]
+    partials = [path.with_name(f".{path.name}.partial") for path in targets]
+    try:
+        with ExitStack() as stack:
+            for target, partial in zip(targets, partials, strict=True):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                stack.enter_context(_locked(target))
+                partial.unlink(missing_ok=True)
+                stack.callback(partial.unlink, missing_ok=True)
+            if not overwrite:
+                refuse_existing(*paths)
+            yield partials
+            for partial in partials:
+                sync(partial)
+            for target, partial in zip(targets, partials, strict=True):
+                partial.replace(target)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        fix = (
+            "Free some space"
+            if error.errno in (errno.ENOSPC, errno.EFBIG)
+            else "Check the path and its rights"
+        )
+        raise TrialwiseError(
+            f"{paths[-1]}: could not be written ({cause}). No existing file was changed. {fix}, then run again."
+        ) from error
+
+
+def write_text(path: Path, text: str, *, overwrite: bool) -> None:
+    with staged(path, overwrite=overwrite) as (partial,):
+        partial.write_bytes(text.encode())
+
+
+def write_nwb(path: Path, nwbfile: "NWBFile") -> None:
+    """Write to a temporary name that `staged` gave."""
+    import h5py
+    from pynwb import NWBHDF5IO
+
+    # Built in memory: HDF5 makes thousands of small writes, and does not survive one that fails.
+    image = BytesIO()
+    with h5py.File(image, "w") as file, NWBHDF5IO(file=file, mode="w") as io:
+        io.write(nwbfile)
+    path.write_bytes(image.getbuffer())
+
+
+@contextmanager
+def editing(path: Path) -> Iterator["h5py.File"]:
+    """Yield a copy of an NWB file in h5py, which replaces the file if the block succeeds."""
+    import h5py
+
+    with staged(path, overwrite=True) as (partial,):
+        image = BytesIO(path.read_bytes())
+        with h5py.File(image, "r+") as file:
+            yield file
+        partial.write_bytes(image.getbuffer())
+        shutil.copymode(path, partial)
+
+
+@contextmanager
+def appending(file: "h5py.File") -> Iterator["NWBFile"]:
+    """Yield the pynwb object of a file that is being edited, and write what the block adds to it."""
+    from pynwb import NWBHDF5IO
+
+    io = NWBHDF5IO(file=file, mode="r+")
+    nwbfile = io.read()
+    yield nwbfile
+    io.write(nwbfile)

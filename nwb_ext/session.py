@@ -1,0 +1,336 @@
+"""One NWB file, read lazily."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from . import hdf
+from .errors import TrialwiseError, listing, reading
+from .population import RateUnits, SpikingUnits, find_units
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from pynwb import NWBFile
+
+    from .task import Task
+
+PROVENANCE = "general/provenance"
+MAX_ACTIVITY_VALUES = 4_000_000_000
+
+
+class Session:
+    """An NWB file, written by trialwise or by anyone else. Make one with `trialwise.open`."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._handles = ExitStack()
+        if not self.path.is_file():
+            raise TrialwiseError(f"{path}: no such file. Give the path of a .nwb file.")
+
+    @cached_property
+    def file(self) -> h5py.File:
+        """The file in h5py, read-only."""
+        with reading(self.path, "NWB"):
+            file = self._handles.enter_context(h5py.File(self.path, "r"))
+        if "nwb_version" not in file.attrs:
+            self.close()
+            raise TrialwiseError(
+                f"{self.path}: this HDF5 file is not NWB 2. Convert it with 'trialwise convert'."
+            )
+        return file
+
+    @cached_property
+    def nwb(self) -> "NWBFile":
+        """The file in pynwb, read-only."""
+        from pynwb import NWBHDF5IO
+
+        from . import schema  # noqa: F401  (registers the classes)
+
+        with reading(self.path, "NWB"):
+            return self._handles.enter_context(NWBHDF5IO(self.path, "r")).read()
+
+    def close(self) -> None:
+        """Release the file. Reading something new opens it again."""
+        self._handles.close()
+        for name in ("file", "nwb", "_population"):
+            self.__dict__.pop(name, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Session({str(self.path)!r})"
+
+    @cached_property
+    def subject(self) -> str:
+        """The subject's id, or the file's name where it has none."""
+        return hdf.scalar(self.file, "general/subject/subject_id", self.path.stem)
+
+    @cached_property
+    def subject_info(self) -> dict[str, Any]:
+        """Everything recorded about the subject: species, sex, age, genotype, and the lab's own fields."""
+        subject = self.file.get("general/subject", {})
+        own = json.loads(hdf.scalar(self.file, f"{PROVENANCE}/subject_fields", "{}"))
+        return {name: hdf.scalar(subject, name) for name in subject} | own
+
+    @cached_property
+    def session_id(self) -> str:
+        return hdf.scalar(self.file, "general/session_id", self.path.stem)
+
+    @cached_property
+    def start_time(self) -> datetime | None:
+        """When the session began, or None where the file holds a placeholder."""
+        if hdf.attribute(self.file, PROVENANCE, "start_time_precision") == "unknown":
+            return None
+        return datetime.fromisoformat(hdf.scalar(self.file, "session_start_time"))
+
+    @cached_property
+    def ordinal_times(self) -> bool:
+        """True if the source had no clock, so that trial times only give the order."""
+        return hdf.attribute(self.file, PROVENANCE, "ordinal_times", False)
+
+    @cached_property
+    def task(self) -> "Task | None":
+        from .task import Task
+
+        definition = hdf.scalar(self.file, "general/task_definition/definition")
+        return Task.model_validate_json(definition) if definition else None
+
+    @cached_property
+    def stage(self) -> str | None:
+        """The stage of training in which the session ended."""
+        return hdf.attribute(self.file, "general/curriculum", "stage")
+
+    @cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row per trial; empty if the file has none."""
+        return self._table("intervals/trials")
+
+    @cached_property
+    def units(self) -> pd.DataFrame:
+        """One row per unit, spiking or simulated, indexed by unit id; empty if the file has none."""
+        with reading(self.path, "NWB"):
+            return self._population.table() if self._population else pd.DataFrame()
+
+    @cached_property
+    def events(self) -> dict[str, pd.DataFrame]:
+        """A table with a `timestamp` column for each kind of event, by name."""
+        return {name: self._table(f"events/{name}") for name in self.file.get("events", ())}
+
+    @cached_property
+    def states(self) -> pd.DataFrame:
+        """One row per visit to a state of the rig: `state`, `start_time`, `stop_time` and `trial`."""
+        states = self._table("intervals/states")
+        if "state_type" in states:
+            names = self.file[self.file["intervals/states/state_type"].attrs["table"]]["state_name"]
+            states.insert(0, "state", hdf.values(names)[states.pop("state_type")])
+        return states
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The log's fields that do not have one value per trial."""
+        table = self._table("processing/behavior/task_arguments")
+        return {row.argument_name: json.loads(row.expression) for row in table.itertuples()}
+
+    @cached_property
+    def clocks(self) -> pd.DataFrame:
+        """How each device's clock was mapped to the session's: offset, drift and residual."""
+        return self._table(f"{PROVENANCE}/clocks")
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """What the conversion found irregular in the sources."""
+        remarks = self.file.get(f"{PROVENANCE}/remarks")
+        return [] if remarks is None else list(hdf.values(remarks))
+
+    @cached_property
+    def _population(self) -> SpikingUnits | RateUnits | None:
+        return find_units(self.file)
+
+    def _table(self, path: str) -> pd.DataFrame:
+        with reading(self.path, "NWB"):
+            return hdf.table(self.file.get(path))
+
+    def column(self, name: str) -> pd.Series:
+        """A column of the trials, or an error that lists those there are."""
+        if self.trials.empty:
+            raise TrialwiseError(f"{self.path}: the file has no trials. Convert it with its behaviour log.")
+        if name not in self.trials:
+            raise TrialwiseError(
+                f"{self.path}: the trials have no column '{name}'. They have: {listing(self.trials)}."
+            )
+        return self.trials[name]
+
+    def times(self, name: str) -> np.ndarray:
+        """A column of the trials as seconds on the session's clock."""
+        column = self.column(name)
+        if self.ordinal_times:
+            raise TrialwiseError(
+                f"{self.path}: the source recorded no clock times, and this analysis needs real ones."
+            )
+        if not pd.api.types.is_numeric_dtype(column):
+            raise TrialwiseError(f"{self.path}: '{name}' holds no times. Name a column such as start_time.")
+        times, starts = column.to_numpy(dtype=float), self.trials["start_time"].to_numpy()
+        known = np.isfinite(times)
+        longest = np.diff(starts).max(initial=0)
+        if known.any() and np.mean((starts - times)[known] > 2 * longest) > 0.5 and longest:
+            raise TrialwiseError(
+                f"{self.path}: most values of '{name}' lie long before their trials, so they are not on the "
+                "session's clock. If they count from each trial's start, align to trials.start_time + "
+                f"trials['{name}'] from Python."
+            )
+        return times
+
+    def _select(self, units: Sequence[int] | None) -> tuple[SpikingUnits | RateUnits, np.ndarray]:
+        population = self._population
+        if population is None:
+            raise TrialwiseError(f"{self.path}: the file has no units. Convert it with its sorted spikes.")
+        if units is None:
+            return population, np.arange(len(population.ids))
+        row_of = {unit: row for row, unit in enumerate(population.ids.tolist())}
+        if unknown := [unit for unit in units if unit not in row_of]:
+            raise TrialwiseError(f"{self.path}: no unit {listing(unknown)}. It has: {listing(row_of)}.")
+        return population, np.array([row_of[unit] for unit in units], dtype=int)
+
+    def spike_times(self, unit: int) -> np.ndarray | None:
+        """The spike times of one unit in seconds, or None for a unit that has rates only."""
+        population, rows = self._select([unit])
+        return population.trains(rows)[0] if isinstance(population, SpikingUnits) else None
+
+    def activity(
+        self,
+        *,
+        align: str | np.ndarray | pd.Series = "start_time",
+        window: tuple[float, float],
+        bin_size: float,
+        units: Sequence[int] | None = None,
+    ) -> "xr.DataArray":
+        """The activity of units around an event of each trial.
+
+        Parameters
+        ----------
+        align
+            A time column of the trials, or times in seconds.
+        window
+            Start and end in seconds from the event. A last bin that does not fit is left out.
+        bin_size
+            Seconds. Bins include their start and exclude their end.
+        units
+            Unit ids; all by default.
+
+        Returns
+        -------
+        float32 array (trial, time, unit), with `time` at bin centres. Spikes come as Hz, and rates as their
+        mean over the bin. A bin is NaN if its trial lacks the event or its unit was not observed throughout.
+        """
+        import xarray as xr
+
+        population, rows = self._select(units)
+        events = self.times(align) if isinstance(align, str) else np.asarray(align, dtype=float).ravel()
+        n_bins = (window[1] - window[0]) / bin_size + 1e-6 if bin_size > 0 else 0
+        if not 1 <= n_bins <= MAX_ACTIVITY_VALUES / max(len(events) * max(len(rows), 8), 1):
+            raise TrialwiseError(
+                f"Window {window} with bins of {bin_size} s must give at least one bin, and at most "
+                f"{MAX_ACTIVITY_VALUES:,} values over all trials and units. Change the window or the bin size."
+            )
+        offsets = window[0] + np.arange(int(n_bins) + 1) * bin_size
+        edges = events[:, None] + offsets
+        rates = population.binned(rows, edges, float(bin_size))
+        invalid = self._table("intervals/invalid_times")
+        for span in invalid.itertuples():
+            rates[(edges[:, :-1] < span.stop_time) & (edges[:, 1:] > span.start_time)] = np.nan
+        coords = {
+            "trial": self.trials.index.to_numpy() if isinstance(align, str) else np.arange(len(events)),
+            "time": np.round(offsets[:-1] + bin_size / 2, 9),
+            "unit": population.ids[rows],
+        }
+        return xr.DataArray(rates, coords, tuple(coords), name="rate", attrs={"units": population.unit})
+
+    def summary(self) -> dict[str, Any]:
+        """What the file holds, as values that JSON can store."""
+        acquisition = self.file.get("acquisition", {})
+        return {
+            "file": self.path.name,
+            "subject": self.subject,
+            "subject_info": self.subject_info,
+            "session": self.session_id,
+            "start_time": self.start_time.isoformat() if self.start_time else None,
+            "ordinal_times": self.ordinal_times,
+            "task": hdf.attribute(self.file, "general/task_definition", "task_name"),
+            "stage": self.stage,
+            "stage_source": hdf.attribute(self.file, "general/curriculum", "stage_source"),
+            "n_trials": len(self.trials),
+            "trial_columns": list(self.trials),
+            "n_units": len(self._population.ids) if self._population else 0,
+            "n_spikes": len(self.file.get("units/spike_times", ())),
+            "n_state_visits": len(self.file.get("intervals/states/id", ())),
+            "events": {name: len(table["id"]) for name, table in self.file.get("events", {}).items()},
+            "series": {name: item["data"].shape for name, item in acquisition.items() if "data" in item},
+            "clocks": json.loads(self.clocks.to_json(orient="records", double_precision=15)),
+            "results": list(self.file.get("processing/results", ())),
+            "remarks": self.remarks,
+        }
+
+
+def open(path: str | Path) -> Session:
+    """Open an NWB file for reading. Use it in a `with` block, or close it when done."""
+    session = Session(path)
+    session.file  # noqa: B018  (a file that is not NWB fails here, not at its first use)
+    return session
+
+
+def raw_sibling(path: Path) -> Path:
+    """Where the raw traces of the session at `path` go."""
+    return path.with_name(f"{path.stem}_raw.nwb")
+
+
+def nwb_paths(paths: Iterable[str | Path], *, raw: bool = False) -> list[Path]:
+    """Paths with each folder replaced by the NWB files below it, leaving out raw siblings unless `raw`."""
+    found = []
+    for path in map(Path, paths):
+        inside = sorted(file for file in path.rglob("*.nwb") if not file.name.startswith("."))
+        if path.is_dir() and not inside:
+            raise TrialwiseError(f"{path}: the folder holds no .nwb file. Run 'trialwise convert' first.")
+        siblings = set() if raw else {raw_sibling(file) for file in inside}
+        found += [file for file in inside if file not in siblings] or [path]
+    return list(dict.fromkeys(found))
+
+
+SessionsLike = str | Path | Session | Iterable[str | Path | Session]
+
+
+@contextmanager
+def open_all(sessions: SessionsLike) -> Iterator[list[Session]]:
+    """Sessions from sessions, paths and folders. Those opened here are closed when the block ends."""
+    items = [sessions] if isinstance(sessions, str | Path | Session) else list(sessions)
+    if not items:
+        raise TrialwiseError("No sessions were given.")
+    opened: dict[Path, Session] = {}
+    with ExitStack() as stack:
+        for item in items:
+            if isinstance(item, Session):
+                opened.setdefault(item.path.resolve(), item)
+            else:
+                for path in nwb_paths([item]):
+                    opened.setdefault(path.resolve(), stack.enter_context(Session(path)))
+        yield list(opened.values())
+
+
+def in_turn(sessions: Iterable[Session]) -> Iterator[Session]:
+    """Each session, closed again after its turn if it was not open, so that thousands need one file handle."""
+    for session in sessions:
+        was_open = "file" in vars(session)
+        yield session
+        if not was_open:
+            session.close()

@@ -1,0 +1,67 @@
+"""Long work: running it in parallel, and saying how far it has come."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import TypeVar
+
+from .errors import TrialwiseError
+
+Advance = Callable[[float], None]
+Display = Callable[[str, float], AbstractContextManager[Advance]]
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_display: ContextVar[Display | None] = ContextVar("display", default=None)
+
+
+@contextmanager
+def showing(display: Display) -> Iterator[None]:
+    """Send the progress of everything inside the block to `display`."""
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)
+
+
+def progress(description: str, total: float) -> AbstractContextManager[Advance]:
+    """A context that gives a function to call with each amount of work done."""
+    display = _display.get()
+    return display(description, total) if display else nullcontext(lambda _: None)
+
+
+def n_workers(jobs: int | None) -> int:
+    """The number of workers to use: `jobs`, or by default every core that this process may run on."""
+    if jobs is not None and jobs < 1:
+        raise TrialwiseError(f"--jobs must be 1 or more, not {jobs}.")
+    return jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+def run_all(
+    function: Callable[[Item], Value],
+    items: Sequence[Item],
+    description: str,
+    jobs: int | None,
+    *,
+    per_worker: int = 1,
+) -> list[Value]:
+    """Apply `function` to each item, keeping their order.
+
+    A worker takes about a second to start, so by default each must get at least `per_worker` items.
+    """
+    count = min(n_workers(jobs), len(items) // (1 if jobs else per_worker))
+    results: Iterator[Value] = map(function, items)
+    if count > 1:
+        from joblib import Parallel, delayed
+
+        results = Parallel(count, return_as="generator", max_nbytes=None)(
+            delayed(function)(item) for item in items
+        )
+    values = []
+    with progress(description, len(items)) if len(items) > 1 else nullcontext(lambda _: None) as advance:
+        for value in results:
+            values.append(value)
+            advance(1)
+    return values

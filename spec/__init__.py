@@ -1,0 +1,1 @@
+"""The ndx-curriculum schema and the built-in task files."""
