@@ -1,0 +1,27 @@
+"""Rig logs, SpikeGLX recordings and sorted spikes into NWB."""
+
+from typing import TYPE_CHECKING
+
+from trialwise.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from .checking import Finding, check
+    from .conversion import Conversion, ConversionError, convert
+    from .discovery import Reader
+    from .drafting import draft_config
+    from .records import Log
+
+__all__ = ["Conversion", "ConversionError", "Finding", "Log", "Reader", "check", "convert", "draft_config"]
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "Conversion": "conversion",
+        "ConversionError": "conversion",
+        "Finding": "checking",
+        "Log": "records",
+        "Reader": "discovery",
+        "check": "checking",
+        "convert": "conversion",
+        "draft_config": "drafting",
+    },
+)

@@ -1,0 +1,112 @@
+"""`check`: the schema, DANDI's requirements and a file's consistency with itself."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from trialwise import hdf
+from trialwise.errors import TrialwiseError, listing, reading
+from trialwise.session import PROVENANCE, Session, nwb_paths, raw_sibling
+from trialwise.work import run_all
+
+from .conversion import PathsLike, as_paths
+
+BLOCKING, WARNING, SUGGESTION = "blocking", "warning", "suggestion"
+_LEVELS = {"BEST_PRACTICE_VIOLATION": WARNING, "BEST_PRACTICE_SUGGESTION": SUGGESTION}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with a file. A `blocking` one would stop an upload or corrupt an analysis."""
+
+    file: Path
+    level: str
+    check: str
+    message: str
+
+
+def _inspect(path: Path) -> Iterator[tuple[str, str, str]]:
+    from nwbinspector import inspect_nwbfile, load_config
+
+    for message in filter(None, inspect_nwbfile(path, config=load_config("dandi"))):
+        where = f"{message.location}: " if message.location not in (None, "/") else ""
+        level = _LEVELS.get(message.importance.name, BLOCKING)
+        yield level, message.check_function_name, f"{where}{message.message.strip().splitlines()[-1]}"
+
+
+def _trials(session: Session) -> Iterator[tuple[str, str, str]]:
+    trials, task = session.trials, session.task
+    if trials.empty:
+        return
+    starts, stops = trials["start_time"].to_numpy(), trials["stop_time"].to_numpy()
+    if np.isnan(starts).any() or (stops < starts).any():
+        yield BLOCKING, "trial_times", "Some trials have no start, or stop before they start."
+    if np.isnan(stops).any():
+        yield WARNING, "trial_times", f"{np.isnan(stops).sum()} trials have no stop time."
+    if task and "trial_type" in trials and (unknown := set(trials["trial_type"]) - {"", *task.trial_types}):
+        yield (
+            WARNING,
+            "trial_types",
+            f"Task {task.name} does not define the trial types {listing(sorted(unknown))}.",
+        )
+    spans = session.file.get("units/obs_intervals")
+    if spans is not None and len(spans) and not session.ordinal_times:
+        first, last = np.min(spans), np.max(spans)
+        if outside := int(np.count_nonzero((starts > last) | (stops < first))):
+            level = BLOCKING if outside == len(trials) else SUGGESTION
+            yield (
+                level,
+                "trials_in_recording",
+                f"{outside} of {len(trials)} trials lie outside the recording.",
+            )
+
+
+def _traces(session: Session) -> Iterator[tuple[str, str, str]]:
+    if PROVENANCE not in session.file:
+        return
+    for name, series in session.file["acquisition"].items():
+        data = series.get("data")
+        if isinstance(data, h5py.Dataset) and data.chunks:
+            needed = np.prod(-(-np.array(data.shape) // data.chunks))
+            if data.id.get_num_chunks() < needed:
+                yield (
+                    BLOCKING,
+                    "traces_complete",
+                    f"{name} lacks some of its data. Convert the session again.",
+                )
+    if identifier := hdf.attribute(session.file, PROVENANCE, "raw_identifier"):
+        sibling = raw_sibling(session.path)
+        if not sibling.is_file():
+            yield WARNING, "raw_sibling", f"{sibling.name}, which holds the traces, is not beside this file."
+        else:
+            with Session(sibling) as raw:
+                if hdf.scalar(raw.file, "identifier") != identifier:
+                    yield (
+                        BLOCKING,
+                        "raw_sibling",
+                        f"{sibling.name} comes from another conversion. Convert again.",
+                    )
+
+
+def _check_file(path: Path) -> list[Finding]:
+    try:
+        with Session(path) as session, reading(path, "NWB"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            found = [*_trials(session), *_traces(session), *_inspect(path)]
+    except TrialwiseError as error:
+        found = [(BLOCKING, "readable", str(error).removeprefix(f"{path}: "))]
+    order = (BLOCKING, WARNING, SUGGESTION)
+    return [Finding(path, *finding) for finding in sorted(found, key=lambda finding: order.index(finding[0]))]
+
+
+def check(files: PathsLike, *, jobs: int | None = None) -> dict[Path, list[Finding]]:
+    """The findings for each NWB file or folder of them, gravest first. A session's raw sibling is checked too."""
+    paths = nwb_paths(as_paths(files), raw=True)
+    paths = list(
+        dict.fromkeys([*paths, *(raw_sibling(path) for path in paths if raw_sibling(path).is_file())])
+    )
+    return dict(zip(paths, run_all(_check_file, paths, "Checking", jobs, per_worker=5), strict=True))

@@ -1,0 +1,1 @@
+"""One reader per format. Each turns files into the records of `trialwise.converters.records`."""

@@ -1,0 +1,1 @@
+"""Putting every device on the session's clock."""

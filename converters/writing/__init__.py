@@ -1,0 +1,1 @@
+"""The one writer: records on the session's clock, into NWB through pynwb."""
