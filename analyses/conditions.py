@@ -1,0 +1,62 @@
+"""Splitting a session's trials into conditions, and labelling the rows of a result."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trialwise.errors import TrialwiseError, listing
+from trialwise.scoring import scored_column, scores
+from trialwise.session import Session
+
+ALL = "all"
+MAX_CONDITIONS = 200
+
+
+def default_split(sessions: list[Session], by: str | None) -> str | None:
+    """The column to split by: `by`, nothing for 'none', and by default `trial_type` if the sessions have it."""
+    if by is None:
+        return "trial_type" if "trial_type" in sessions[0].trials else None
+    return None if by.lower() == "none" else by
+
+
+def split(session: Session, by: str | None) -> dict[Any, np.ndarray]:
+    """The rows of the trials for each value of a trial column or subject field, in sorted order."""
+    n_trials = len(session.column("start_time"))
+    if by is None:
+        return {ALL: np.arange(n_trials)}
+    if by not in session.trials and by in session.subject_info:
+        return {session.subject_info[by]: np.arange(n_trials)}
+    values = session.column(by)
+    if isinstance(values.iloc[0], np.ndarray) or values.nunique() > MAX_CONDITIONS:
+        raise TrialwiseError(
+            f"{session.path}: '{by}' has too many values to split by. Name a column of categories."
+        )
+    codes, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
+    return {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
+
+
+def correctness(session: Session, column: str | None = None) -> np.ndarray:
+    """1 for each correct trial, 0 for a wrong one, NaN for one that is not scored."""
+    session.column("start_time")
+    name = column or scored_column(session.trials)
+    scored = scores(session.column(name)) if name else None
+    if scored is None:
+        raise TrialwiseError(
+            f"{session.path}: {f'{name!r} does not say' if name else 'no column says'} which trials were correct. "
+            f"Map outcome in the config, or name a true/false column with --correct. "
+            f"The trials have: {listing(session.trials)}."
+        )
+    return scored
+
+
+def identity(session: Session) -> dict[str, str]:
+    return {"subject": session.subject, "session": session.session_id}
+
+
+def wilson_interval(successes: Any, total: Any) -> tuple[Any, Any]:
+    """The 95% Wilson score interval of a proportion."""
+    z2 = 1.959963984540054**2
+    with np.errstate(invalid="ignore", divide="ignore"):
+        half = np.sqrt(z2 * (successes * (total - successes) / total + z2 / 4))
+    return (successes + z2 / 2 - half) / (total + z2), (successes + z2 / 2 + half) / (total + z2)

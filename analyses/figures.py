@@ -1,0 +1,66 @@
+"""The one style of all figures."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+#: Okabe and Ito's colours, which stay distinct with every common colour blindness.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": "medium",
+    "font.size": 9,
+    "legend.frameon": False,
+    "text.parse_math": False,  # labels hold users' text
+}
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """The picture, which also lets a notebook show the figure without pyplot."""
+        image = BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+@contextmanager
+def styled_figure() -> Iterator[Figure]:
+    with mpl.rc_context(_STYLE):
+        yield _Figure(figsize=(6, 3.2), dpi=130, layout="constrained")
+
+
+def colours(labels: Iterable[Any]) -> dict[Any, Any]:
+    """A colour for each distinct label: the palette's, or steps of viridis where there are too many."""
+    distinct = list(dict.fromkeys(labels))
+    if len(distinct) <= len(PALETTE):
+        return dict(zip(distinct, PALETTE, strict=False))
+    return {label: mpl.colormaps["viridis"](index / len(distinct)) for index, label in enumerate(distinct)}
+
+
+def panels(
+    figure: Figure, count: int, *, width: float = 3.2, height: float = 2.4, **options: Any
+) -> list[Axes]:
+    """`count` axes in rows of up to three, with the figure sized to fit."""
+    n_columns = min(count, 3)
+    n_rows = math.ceil(count / n_columns)
+    figure.set_size_inches(max(width * n_columns, 6), max(height * n_rows, 3.2))
+    axes = list(figure.subplots(n_rows, n_columns, squeeze=False, **options).ravel())
+    for spare in axes[count:]:
+        spare.remove()
+    return axes[:count]
+
+
+def shared_legend(figure: Figure, palette: dict[Any, Any], title: str | None) -> None:
+    from matplotlib.lines import Line2D
+
+    handles = [Line2D([], [], color=colour, linewidth=3) for colour in palette.values()]
+    if 1 < len(handles) <= 24:
+        figure.legend(handles, list(map(str, palette)), title=title, loc="outside right upper")

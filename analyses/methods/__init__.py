@@ -1,0 +1,1 @@
+"""The analyses. Every module here is loaded by `trialwise.analyses.registry`."""
