@@ -80,7 +80,7 @@ groups:
   attributes:
   - {name: architecture, dtype: text, doc: The kind of network.}
   - {name: hyperparameters, dtype: text, doc: "The settings of the network and its training, as a JSON object."}
-  - {name: seed, dtype: int64, required: false, doc: The seed of the training run.}
+  - {name: seed, dtype: int, required: false, doc: The seed of the training run.}
   datasets:
   - {neurodata_type_inc: NamedArray, quantity: '*', doc: The weights.}
   groups:

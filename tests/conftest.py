@@ -1,0 +1,44 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from trialwise import converters, simulation
+from trialwise.cli import main
+
+os.environ["DANDI_NO_ET"] = os.environ["NO_ET"] = "1"
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def rig(tmp_path_factory):
+    return simulation.synthetic_rig(
+        tmp_path_factory.mktemp("synthetic") / "rig", n_trials=16, n_units=6, n_channels=4
+    )
+
+
+@pytest.fixture(scope="session")
+def rig_nwb(rig):
+    """The rig's session, converted. Tests that change it work on a copy."""
+    return converters.convert(rig.folder, rig.folder.parent / "session.nwb", config=rig.config).written[0]
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command line, and gives its exit status and all that it printed."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return stop.value.code or 0, printed.out + printed.err
+
+    return run
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("CI") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("Nothing may be skipped in CI.")
+        session.exitstatus = 1

@@ -1,0 +1,70 @@
+"""Helpers that the tests share."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trialwise as tw
+from trialwise import converters
+
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("TRIALWISE_TEST_DATA", ROOT.parent / "shared" / "data"))
+RIGS = DATA / "rigs"
+MOUSE = {"subject": "m1", "species": "Mus musculus", "sex": "F", "age": "P90D", "timezone": "Europe/London"}
+FLAGS = [text for name, value in MOUSE.items() for text in (f"--{name}", value)]
+
+needs_data = pytest.mark.skipif(
+    not DATA.is_dir(),
+    reason="other labs' files cannot be redistributed; TRIALWISE_TEST_DATA names their folder",
+)
+
+
+def verified(pattern):
+    """The real files whose names match, each with the facts that its SOURCES.md verifies."""
+    text = (RIGS / "SOURCES.md").read_text() if RIGS.is_dir() else ""
+    rows = [
+        [cell.strip(" `") for cell in line.split(" | ")]
+        for line in text.splitlines()
+        if line.startswith("| `")
+    ]
+    rows = [(row[0].strip("| `"), row[-1]) for row in rows]
+    return [pytest.param(RIGS / name, facts, id=name) for name, facts in rows if re.fullmatch(pattern, name)]
+
+
+def fact(pattern, facts):
+    return float(re.search(pattern, facts)[1])
+
+
+def converted(sources, folder, name="out.nwb", **options):
+    """The open session that the sources give, for a mouse."""
+    converters.convert(sources, folder / name, **(MOUSE | options))
+    return tw.open(folder / name)
+
+
+def grave_findings(path):
+    """The checks of `check` that find more than a suggestion in a session and its raw sibling."""
+    findings = [finding for own in converters.check(path, jobs=1).values() for finding in own]
+    return {finding.check: finding.message for finding in findings if finding.level != "suggestion"}
+
+
+def level(n_samples, rate, rises, width, start=0.0):
+    """A line that is high for `width` seconds after each rise."""
+    times = start + np.arange(n_samples) / rate
+    rises = np.sort(rises)
+    return (np.searchsorted(rises, times, "right") > np.searchsorted(rises + width, times, "right")).astype(
+        "i2"
+    )
+
+
+def wave(times):
+    return (np.floor(2 * np.asarray(times)) % 2).astype("i2")
+
+
+def edit_meta(binary, **changes):
+    """Set keys of a .meta file; None removes one."""
+    path = binary.with_suffix(".meta")
+    meta = dict(line.split("=", 1) for line in path.read_text().splitlines()) | changes
+    path.write_text("".join(f"{key}={value}\n" for key, value in meta.items() if value is not None))
