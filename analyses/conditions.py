@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from trialwise.errors import TrialwiseError, listing
+from trialwise.labels import is_among
 from trialwise.scoring import scored_column, scores
 from trialwise.session import Session
 
 ALL = "all"
 MAX_CONDITIONS = 200
+_OPTIONAL_FIELDS = ("genotype", "strain", "group")
 
 
 def default_split(sessions: list[Session], by: str | None) -> str | None:
@@ -25,8 +27,8 @@ def split(session: Session, by: str | None) -> dict[Any, np.ndarray]:
     n_trials = len(session.column("start_time"))
     if by is None:
         return {ALL: np.arange(n_trials)}
-    if by not in session.trials and by in session.subject_info:
-        return {session.subject_info[by]: np.arange(n_trials)}
+    if by not in session.trials and (by in session.subject_info or by in _OPTIONAL_FIELDS):
+        return {session.subject_info.get(by, ""): np.arange(n_trials)}
     values = session.column(by)
     if isinstance(values.iloc[0], np.ndarray) or values.nunique() > MAX_CONDITIONS:
         raise TrialwiseError(
@@ -34,6 +36,17 @@ def split(session: Session, by: str | None) -> dict[Any, np.ndarray]:
         )
     codes, labels = pd.factorize(values, sort=True, use_na_sentinel=False)
     return {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
+
+
+def chosen(session: Session, where: str | list[str] | None) -> np.ndarray:
+    """Which trials meet every condition such as 'contrast=0.5,1'."""
+    kept = np.ones(len(session.trials), dtype=bool)
+    for condition in [where] if isinstance(where, str) else where or []:
+        name, equals, values = condition.partition("=")
+        if not equals:
+            raise TrialwiseError(f"'{condition}' is not a condition. Write it like contrast=0.5,1.")
+        kept &= is_among(session.column(name.strip()), values.split(","))
+    return kept
 
 
 def correctness(session: Session, column: str | None = None) -> np.ndarray:

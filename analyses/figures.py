@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 #: Okabe and Ito's colours, which stay distinct with every common colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -58,9 +59,31 @@ def panels(
     return axes[:count]
 
 
-def shared_legend(figure: Figure, palette: dict[Any, Any], title: str | None) -> None:
-    from matplotlib.lines import Line2D
+def stacked_panels(figure: Figure, count: int) -> list[tuple[Axes, Axes]]:
+    """`count` pairs of axes, one above the other on a shared time axis, in rows of up to three."""
+    n_columns, n_rows = min(count, 3), math.ceil(count / 3)
+    figure.set_size_inches(max(3.2 * n_columns, 6), 3.6 * n_rows)
+    grid, pairs = figure.add_gridspec(2 * n_rows, n_columns), []
+    for row, column in (divmod(place, 3) for place in range(count)):
+        top = figure.add_subplot(grid[2 * row, column])
+        top.tick_params(labelbottom=False)
+        pairs.append((top, figure.add_subplot(grid[2 * row + 1, column], sharex=top)))
+    return pairs
 
+
+def draw_band(axes: Axes, x: Any, mean: Any, error: Any, colour: Any, **line: Any) -> None:
+    axes.fill_between(x, mean - error, mean + error, color=colour, alpha=0.25, linewidth=0)
+    axes.plot(x, mean, color=colour, linewidth=1, **line)
+
+
+def draw_means(axes: Axes, table: Any, x: str, y: str, colour: Any) -> None:
+    """The mean of `y` over subjects at each whole `x`, with its standard error."""
+    values = table.groupby([x, "subject"])[y].mean().groupby(x)
+    draw_band(axes, values.mean().index, values.mean(), values.sem(), colour, marker=".")
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+
+
+def shared_legend(figure: Figure, palette: dict[Any, Any], title: str | None, least: int = 2) -> None:
     handles = [Line2D([], [], color=colour, linewidth=3) for colour in palette.values()]
-    if 1 < len(handles) <= 24:
+    if least <= len(handles) <= 24:
         figure.legend(handles, list(map(str, palette)), title=title, loc="outside right upper")

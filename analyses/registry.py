@@ -10,10 +10,16 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
-from trialwise.session import SessionsLike, open_all
+import pandas as pd
 
+from trialwise.cohort import SessionsLike, in_turn, open_all
+from trialwise.errors import TrialwiseError, listing
+from trialwise.session import Session
+
+from .conditions import identity
 from .result import Result
 
+_GROUP_HELP = "A subject field, such as genotype, to add to the table and to compare in the figure."
 _ANALYSES: dict[str, "Analysis"] = {}
 
 
@@ -30,13 +36,27 @@ class Analysis:
 
     @property
     def options(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function, eval_str=True).parameters.values())[1:]
+        own = list(inspect.signature(self.function, eval_str=True).parameters.values())[1:]
+        return [
+            *own,
+            inspect.Parameter("group", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=str | None),
+        ]
 
     @property
     def help(self) -> dict[str, str]:
         """Each option's text in the docstring."""
         entries = re.findall(r"^(\w+)\n((?:    .*\n?)+)", inspect.getdoc(self.function) or "", re.M)
-        return {name: " ".join(text.split()) for name, text in entries}
+        return {name: " ".join(text.split()) for name, text in entries} | {"group": _GROUP_HELP}
+
+
+def _subject_fields(sessions: list[Session], name: str) -> pd.DataFrame:
+    rows = [
+        identity(session) | {"value": session.subject_info.get(name, "")} for session in in_turn(sessions)
+    ]
+    if not any(name in session.subject_info for session in sessions):
+        known = listing(dict.fromkeys(field for session in sessions for field in session.subject_info))
+        raise TrialwiseError(f"No subject has a field '{name}'. They have: {known}.")
+    return pd.DataFrame(rows)
 
 
 def analysis(
@@ -44,17 +64,25 @@ def analysis(
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Register a function of a list of `Session`s and keyword options that returns a `Result`.
 
-    The decorated function also takes one session, paths or folders. The report calls it with its defaults,
+    The decorated function also takes one session, paths or folders, and the option `group`.
+    The report calls it with its defaults,
     on each session in turn if `per_session`, and leaves it out where it raises `TrialwiseError`.
     """
 
     def register(function: Callable[..., Result]) -> Callable[..., Result]:
         @wraps(function)
-        def run(sessions: SessionsLike, **options: Any) -> Result:
+        def run(sessions: SessionsLike, *, group: str | None = None, **options: Any) -> Result:
             with open_all(sessions) as opened:
+                fields = _subject_fields(opened, group) if group else None
                 result = function(opened, **options)
+                if fields is not None and group not in result.table:
+                    keys = [key for key in ("subject", "session") if key in result.table]
+                    values = result.table[keys].merge(fields.drop_duplicates(keys), how="left")["value"]
+                    result.table.insert(len(keys), group, values.to_numpy())
                 result.name, result.sessions = function.__name__, opened
-                result.parameters = (function.__kwdefaults__ or {}) | options | result.parameters
+                result.parameters = (
+                    (function.__kwdefaults__ or {}) | options | {"group": group} | result.parameters
+                )
                 return result
 
         _ANALYSES[function.__name__] = Analysis(run, title, per_session)

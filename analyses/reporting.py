@@ -10,9 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 import trialwise
+from trialwise.cohort import SessionsLike, in_turn, open_all
 from trialwise.errors import TrialwiseError
 from trialwise.safe_write import refuse_existing, write_text
-from trialwise.session import Session, SessionsLike, in_turn, open_all
+from trialwise.session import Session
 from trialwise.work import progress
 
 from .registry import Analysis, registered

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 import trialwise
+from trialwise.cohort import in_turn
 from trialwise.errors import TrialwiseError
 from trialwise.safe_write import appending, editing, staged, write_text
-from trialwise.session import Session, in_turn
+from trialwise.session import Session
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -21,6 +21,8 @@ Files = Annotated[list[Path], Argument(metavar="FILE...", help="NWB files, or fo
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files.")]
 Jobs = Annotated[int | None, Option(help="Cores to use; all by default.", min=1)]
 ConfigFile = Annotated[Path | None, Option(help="The lab's config file. Flags override it.")]
+Raw = Annotated[bool, Option(help="Write the traces, to NAME_raw.nwb.")]
+SubjectsTable = Annotated[Path | None, Option(help="A table of subjects: id, sex, date of birth and so on.")]
 TaskName = Annotated[str | None, Option(help="A built-in task, or a task file.")]
 CurriculumName = Annotated[str | None, Option(help="One of the task's curricula; its first by default.")]
 StageName = Annotated[str | None, Option(help="The stage of training.")]
@@ -91,6 +93,7 @@ def convert(
     sources: Sources,
     output: Annotated[Path, Option("--output", "-o", help="A .nwb file, or a folder for several sessions.")],
     config: ConfigFile = None,
+    subjects: SubjectsTable = None,
     task: TaskName = None,
     curriculum: CurriculumName = None,
     stage: StageName = None,
@@ -101,7 +104,7 @@ def convert(
     timezone: Timezone = None,
     start_time: StartTime = None,
     sample_rate: SampleRate = None,
-    raw: Annotated[bool, Option(help="Write the traces, to NAME_raw.nwb.")] = True,
+    raw: Raw = True,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
 ) -> None:
@@ -116,7 +119,39 @@ def convert(
             f"Wrote {count(len(error.conversion.written), 'session')}; {len(error.conversion.failures)} failed."
         )
         raise
-    print(f"Wrote {done.written[0] if len(done.written) == 1 else count(len(done.written), 'session')}")
+    written = done.written[0] if len(done.written) == 1 else count(len(done.written), "session")
+    print(f"Wrote {written}" + (f"; {len(done.unchanged)} up to date" if done.unchanged else ""))
+
+
+@app.command()
+def amend(
+    files: Files,
+    add: Annotated[
+        list[Path] | None, Option(metavar="SOURCE", help="A source to add to the session.")
+    ] = None,
+    config: ConfigFile = None,
+    subjects: SubjectsTable = None,
+    task: TaskName = None,
+    curriculum: CurriculumName = None,
+    stage: StageName = None,
+    subject: SubjectId = None,
+    species: Species = None,
+    sex: Sex = None,
+    age: Age = None,
+    timezone: Timezone = None,
+    start_time: StartTime = None,
+    sample_rate: SampleRate = None,
+    raw: Raw = True,
+    jobs: Jobs = None,
+) -> None:
+    """Correct metadata, or add sources to an existing session."""
+    options = dict(locals())
+    from trialwise import converters
+
+    # In 'amend FILE SOURCE...', what follows the file and holds no NWB is a source.
+    sources = [path for path in files[1:] if path.suffix != ".nwb" and not any(path.rglob("*.nwb"))]
+    options |= {"files": [path for path in files if path not in sources], "add": [*sources, *(add or [])]}
+    print(f"Amended {count(len(converters.amend(**options)), 'session')}")
 
 
 def _as_lines(value: Any) -> str:
@@ -134,7 +169,7 @@ def info(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say what an NWB file holds."""
-    from trialwise.session import nwb_paths
+    from trialwise.cohort import nwb_paths
 
     summaries = []
     for path in nwb_paths([file]):

@@ -5,13 +5,24 @@ from typing import TYPE_CHECKING
 from trialwise.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from .amending import amend
     from .checking import Finding, check
     from .conversion import Conversion, ConversionError, convert
     from .discovery import Reader
     from .drafting import draft_config
     from .records import Log
 
-__all__ = ["Conversion", "ConversionError", "Finding", "Log", "Reader", "check", "convert", "draft_config"]
+__all__ = [
+    "Conversion",
+    "ConversionError",
+    "Finding",
+    "Log",
+    "Reader",
+    "amend",
+    "check",
+    "convert",
+    "draft_config",
+]
 __getattr__ = on_first_use(
     __name__,
     {
@@ -20,6 +31,7 @@ __getattr__ = on_first_use(
         "Finding": "checking",
         "Log": "records",
         "Reader": "discovery",
+        "amend": "amending",
         "check": "checking",
         "convert": "conversion",
         "draft_config": "drafting",

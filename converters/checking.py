@@ -9,8 +9,9 @@ import h5py
 import numpy as np
 
 from trialwise import hdf
+from trialwise.cohort import nwb_paths
 from trialwise.errors import TrialwiseError, listing, reading
-from trialwise.session import PROVENANCE, Session, nwb_paths, raw_sibling
+from trialwise.session import PROVENANCE, Session, raw_sibling
 from trialwise.work import run_all
 
 from .conversion import PathsLike, as_paths

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import PositiveFloat, field_validator, model_validator
@@ -12,7 +12,7 @@ from trialwise.documents import Model, read_yaml, validate
 from trialwise.errors import TrialwiseError
 
 from .dates import parse_dates
-from .subjects import Subject
+from .subjects import Subject, read_subjects
 
 
 class Rule(Model):
@@ -53,6 +53,16 @@ class Behavior(Model):
     columns: dict[str, Rule] = {}
     events: dict[str, str] = {}
     from_first_trial: list[str] = []
+    trial_start: str | None = None
+
+
+class Table(Model):
+    """The columns of a trial table that tell its sessions apart, and the unit of its times."""
+
+    subject: str | None = None
+    session: str | None = None
+    date: str | None = None
+    time_unit: Literal["s", "ms"] = "s"
 
 
 class Sync(Model):
@@ -78,6 +88,7 @@ class Config(Model):
     task: str | None = None
     curriculum: str | None = None
     stage: str | None = None
+    stages: dict[str, dict[str, str]] = {}
     description: str | None = None
     lab: str | None = None
     institution: str | None = None
@@ -86,6 +97,7 @@ class Config(Model):
     subject: Subject = Subject()
     subjects: dict[str, Subject] = {}
     behavior: Behavior = Behavior()
+    table: Table = Table()
     sync: Sync = Sync()
     ephys: Ephys = Ephys()
     #: The subject flags, which win over every other statement about the subject.
@@ -132,6 +144,10 @@ def load_config(config: ConfigLike = None, **flags: Any) -> Config:
     content["stated"] = {field: given.pop(flag) for flag, field in _SUBJECT_FLAGS.items() if flag in given}
     sample_rate = given.pop("sample_rate", None)
     content |= {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
+    if isinstance(table := content.get("subjects"), str):
+        content["subjects"] = read_subjects(
+            path.parent / table if path and "subjects" not in given else Path(table)
+        )
     try:
         loaded = validate(Config, content, path or "Options")
     except TrialwiseError as error:

@@ -1,6 +1,7 @@
 """Finding the sources in files and folders, and recognising each by its content."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
@@ -10,45 +11,51 @@ from pathlib import Path
 from trialwise.errors import TrialwiseError, listing, reading
 
 from .config import Config
-from .readers import bpod_mat, matlab, phy, spikeglx
+from .readers import alf, bpod_mat, chase, jsonable, matlab, phy, pybpod, pycontrol, spikeglx, trial_table
 from .records import Log
 
 _HEAD_BYTES = 16_384
-
-
-class NotALog(TrialwiseError):
-    """A file of a known kind that holds no session. Inside a folder it is passed over."""
+# Tables that CatGT and ALF put beside a recording.
+_SIDE_FILE = re.compile(
+    r"_(ct_offsets|fyi)\.txt$|\.x[adi]+_.*\.txt$|^(_[a-z]+_)?(clusters|channels|spikes|\w+Camera)\."
+)
 
 
 @dataclass(frozen=True)
 class Reader:
     """A format of behaviour logs. Other packages add theirs to the entry-point group `trialwise.readers`.
 
-    `recognises` gets a file's path and first bytes. `read` gives one `Log` per session in the file.
+    `recognises` gets a file's path and first bytes. `read` gets the path, the config and whether the user
+    named the file itself rather than its folder, and gives one `Log` per session.
     """
 
     name: str
     recognises: Callable[[Path, bytes], bool]
-    read: Callable[[Path, Config], list[Log]]
+    read: Callable[[Path, Config, bool], list[Log]]
 
 
-def _read_matlab(path: Path, _: Config) -> list[Log]:
+def _read_matlab(path: Path, *_: object) -> list[Log]:
     variables = matlab.read_mat(path)
-    if bpod_mat.find_session_data(variables) is None and "SessionData" not in variables:
-        raise NotALog(
-            f"{path}: no trials, as it has no SessionData (its variables: {listing(variables)}). "
-            "Give the session file that Bpod saved."
-        )
+    if name := chase.find_cohort(variables):
+        return chase.read_chase(path, name, variables[name])
     return [bpod_mat.read_bpod(path, variables)]
 
 
 @cache
 def readers() -> dict[str, Reader]:
-    built_in = [Reader("MATLAB", lambda _, head: matlab.is_mat(head), _read_matlab)]
-    return {
-        reader.name: reader
-        for reader in [*(e.load() for e in entry_points(group="trialwise.readers")), *built_in]
-    }
+    """In the order in which they are asked: other packages' first, and the general table last."""
+    built_in = [
+        Reader("MATLAB", lambda _, head: matlab.is_mat(head), _read_matlab),
+        Reader("pyBpod", pybpod.is_pybpod, lambda path, *_: pybpod.read_pybpod(path)),
+        Reader(
+            "JSON lines", jsonable.is_jsonable, lambda path, _, named: jsonable.read_jsonable(path, named)
+        ),
+        Reader("pyControl", pycontrol.is_pycontrol, lambda path, *_: pycontrol.read_pycontrol(path)),
+        Reader("ALF", alf.is_alf_array, lambda path, *_: alf.read_alf_arrays(path)),
+        Reader("trial table", trial_table.is_table, trial_table.read_trial_table),
+    ]
+    added = [entry.load() for entry in entry_points(group="trialwise.readers")]
+    return {reader.name: reader for reader in [*added, *built_in]}
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class LogFile:
 
     def read(self, config: Config) -> list[Log]:
         with reading(self.path, f"a {self.reader} log"):
-            return readers()[self.reader].read(self.path, config)
+            return readers()[self.reader].read(self.path, config, self.named)
 
 
 @dataclass
@@ -67,6 +74,7 @@ class Found:
     logs: list[LogFile] = field(default_factory=list)
     metas: list[Path] = field(default_factory=list)
     sortings: list[Path] = field(default_factory=list)
+    subject_tables: list[Path] = field(default_factory=list)
 
 
 def _walk(folder: Path, sortings: list[Path]) -> Iterator[Path]:
@@ -78,7 +86,7 @@ def _walk(folder: Path, sortings: list[Path]) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if fresh and not name.startswith("."))
         if fresh and phy.is_phy_folder(set(names)):
             sortings.append(here)
-            names = [name for name in names if not name.startswith("cluster_")]
+            names = [name for name in names if not name.startswith("cluster_") and not name.endswith(".npy")]
         yield from (here / name for name in sorted(names) if fresh and not name.startswith((".", "~$")))
 
 
@@ -89,8 +97,12 @@ def _recognise(path: Path, named: bool, found: Found) -> bool:
                 raise TrialwiseError(f"{path}: its .meta file is missing. Put it beside the binary.")
             return False
         path = path.with_suffix(".meta")
-    if not path.is_file():
+    path = alf.main_file(path) or path
+    if not path.is_file() or (not named and _SIDE_FILE.search(path.name)):
         return False
+    if path.stem.lower() == "subjects" and trial_table.is_table(path, b""):
+        found.subject_tables.append(path)
+        return True
     with reading(path, "a source"), path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     if spikeglx.is_meta(path, head):
@@ -129,5 +141,8 @@ def discover(sources: Iterable[str | Path], failures: list[TrialwiseError]) -> F
             failures.append(TrialwiseError(f"{source}: {cause}. Check the path."))
     return Found(
         list({log.path.resolve(): log for log in sorted(found.logs, key=lambda log: log.named)}.values()),
-        *(list({path.resolve(): path for path in paths}.values()) for paths in (found.metas, found.sortings)),
+        *(
+            list({path.resolve(): path for path in paths}.values())
+            for paths in (found.metas, found.sortings, found.subject_tables)
+        ),
     )

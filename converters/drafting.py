@@ -7,14 +7,34 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
+from trialwise.labels import as_text, bare
+
 from .config import load_config
 from .conversion import Conversion, ConversionError, PathsLike, find_sessions
 from .grouping import Group
-from .mapping import as_text
+from .readers.trial_table import GENERAL
 from .records import Log
 from .timing.edges import find_pulses
 
 _MAX_CODES = 12
+_HEADINGS = {
+    "trial_type": ("trialtype", "type", "condition"),
+    "stimulus": ("stimulus", "stim", "odor", "odour", "cue", "contrast", "tone"),
+    "choice": ("choice", "response", "side", "action", "decision"),
+    "outcome": ("outcome", "result"),
+    "rewarded": ("rewarded", "reward", "feedbacktype"),
+    "block": ("block", "blocknum", "blocknumber"),
+    "prior": ("prior", "probabilityleft", "pleft"),
+    "stage": ("stage", "phase"),
+}
+_MEANINGS = {
+    "l": "left",
+    "r": "right",
+    "h": "hit",
+    "m": "miss",
+    "fa": "false_alarm",
+    "cr": "correct_rejection",
+}
 
 
 def _quoted(text: object) -> str:
@@ -33,8 +53,22 @@ def _codes(column: str, logs: list[Log]) -> str:
         set(as_text(pd.concat([log.trials[column] for log in logs if column in log.trials]))) - {""}
     )
     return (
-        ", ".join(f"{_quoted(code)}: {_quoted(code)}" for code in codes) if len(codes) <= _MAX_CODES else ""
+        ", ".join(f"{_quoted(code)}: {_quoted(_MEANINGS.get(code.lower(), code))}" for code in codes)
+        if len(codes) <= _MAX_CODES
+        else ""
     )
+
+
+def _guesses(logs: list[Log]) -> dict[str, str]:
+    """For the general tables, the column whose heading suggests each shared one."""
+    tables = [log.trials for log in logs if log.format == GENERAL]
+    columns = {
+        bare(name): name for name in (tables[0] if tables else ()) if all(name in table for table in tables)
+    }
+    found = {
+        name: [columns[key] for key in headings if key in columns] for name, headings in _HEADINGS.items()
+    }
+    return {name: matches[0] for name, matches in found.items() if matches}
 
 
 def _behavior(logs: list[Log]) -> Iterator[str]:
@@ -46,8 +80,16 @@ def _behavior(logs: list[Log]) -> Iterator[str]:
     yield from _comment("States", states)
     yield from _comment("Events", events)
     yield "  columns:"
-    if "TrialTypes" in columns:
+    if all("TrialTypes" in log.trials for log in logs):
         yield f"    trial_type: {{column: TrialTypes, values: {{{_codes('TrialTypes', logs)}}}}}  # name each code"
+    for name, column in _guesses(logs).items():
+        codes = _codes(column, logs) if name in ("choice", "outcome", "trial_type") else ""
+        rule = (
+            f"{{column: {_quoted(column)}, values: {{{codes}}}}}  # check the meanings"
+            if codes
+            else _quoted(column)
+        )
+        yield f"    {name}: {rule}"
     if states:
         reward = _quoted(next((name for name in states if "reward" in name.lower()), "STATE"))
         yield "    # A state's name can mislead, so check each of these against the protocol before using it."
@@ -94,8 +136,20 @@ def draft_config(sources: PathsLike) -> str:
     ]
     if names := sorted({str(log.subject["id"]) for log in logs if "id" in log.subject}):
         lines += ["\nsubjects:", *(f"  {_quoted(name)}: {{sex: , date_of_birth: }}" for name in names)]
+    if any(log.format == GENERAL for log in logs):
+        lines += [
+            "\ntable:  # the columns that tell sessions apart, unless they have these very names",
+            "  subject:\n  session:\n  date:\n  time_unit: s  # or ms",
+        ]
     if logs:
         lines += _behavior(logs)
+    if any(log.format == GENERAL and log.ordinal for log in logs):
+        lines += [
+            "    # start_time: COLUMN  # without it, trials have an order but no times",
+            "    # stop_time: COLUMN",
+        ]
+    if any(log.trials.empty for log in logs):
+        lines.append("  trial_start:  # the state or event that begins each trial")
     if any(group.recording or group.sortings for group in groups):
         lines += _ephys(groups)
     return "\n".join(lines) + "\n"

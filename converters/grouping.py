@@ -7,7 +7,9 @@ from pathlib import Path
 
 from trialwise.errors import TrialwiseError, listing
 
-from .records import Log, Recording
+from .readers.alf import read_alf_spikes
+from .readers.phy import read_phy
+from .records import Log, Recording, Sources
 
 _CLOCK_SLACK = timedelta(minutes=10)
 
@@ -28,6 +30,11 @@ class Group:
             if self.recording
             else self.sortings[0]
         )
+
+    def read(self) -> Sources:
+        """With the spikes, which are too large to load before they are needed."""
+        spikes = map(read_alf_spikes, self.log.spike_folders if self.log else [])
+        return Sources(self.log, self.recording, [*map(read_phy, self.sortings), *spikes])
 
 
 def _closest(path: Path, homes: Sequence[Path]) -> list[int]:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from trialwise.errors import TrialwiseError, listing
-from trialwise.task import Task
+from trialwise.labels import as_text, bare, comparable, with_columns
+from trialwise.task import NO_CHOICE, OUTCOMES, Task
 
 from .config import Behavior, Rule
-from .readers.delimited import key
 from .records import Log
 
 _TEXT = ("trial_type", "choice", "outcome", "stage")
@@ -27,23 +27,13 @@ _TRUTH = {
 }
 
 
-def as_text(values: pd.Series) -> pd.Series:
-    """Values as text, with 1.0 as '1' and what is missing as ''."""
-    codes, distinct = pd.factorize(values)
-    texts = [f"{value:.15g}" if isinstance(value, float) else str(value) for value in distinct]
-    return pd.Series(np.array([*texts, ""], dtype=object)[codes], index=values.index)
-
-
-def _comparable(text: str) -> str:
-    try:
-        return f"{float(text):.15g}"
-    except ValueError:
-        return {"true": "1", "false": "0"}.get(text.strip().lower(), text.strip().lower())
+def _text(values: pd.Series) -> pd.Series:
+    return pd.Series(as_text(values), values.index, dtype=object)
 
 
 def _from_column(log: Log, rule: Rule, name: str) -> pd.Series:
-    columns = {key(column): column for column in log.trials} | {column: column for column in log.trials}
-    source = columns.get(name, columns.get(key(name)))
+    columns = {bare(column): column for column in log.trials} | {column: column for column in log.trials}
+    source = columns.get(name, columns.get(bare(name)))
     if source is None:
         if name in log.settings:
             raise ValueError(
@@ -53,9 +43,9 @@ def _from_column(log: Log, rule: Rule, name: str) -> pd.Series:
         raise ValueError(f"the log has no column '{name}'. It has: {listing(log.trials, 60)}")
     if not rule.values:
         return log.trials[source]
-    texts = as_text(log.trials[source])
-    meanings = {_comparable(code): meaning for code, meaning in rule.values.items()}
-    translated = {text: meanings.get(_comparable(text), rule.default) for text in texts.unique()}
+    texts = _text(log.trials[source])
+    meanings = {comparable(code): meaning for code, meaning in rule.values.items()}
+    translated = {text: meanings.get(comparable(text), rule.default) for text in texts.unique()}
     if unlisted := [text for text, meaning in translated.items() if text and meaning is None]:
         raise ValueError(
             f"'{name}' also holds {listing(unlisted)}. List them under values, or give a default"
@@ -102,11 +92,11 @@ def _conformed(name: str, values: pd.Series) -> pd.Series:
     if any(isinstance(value, np.ndarray) for value in values.iloc[:1]):
         raise ValueError("it has several values per trial")
     if name in _TEXT:
-        return as_text(values)
+        return _text(values)
     if name == "rewarded":
         if values.dtype.kind in "biuf":
             return values > 0
-        truth = as_text(values).str.lower().map(_TRUTH)
+        truth = _text(values).str.lower().map(_TRUTH)
         if truth.isna().any():
             raise ValueError(
                 f"'{values[truth.isna()].iloc[0]}' is neither true nor false. Translate it under values"
@@ -114,7 +104,7 @@ def _conformed(name: str, values: pd.Series) -> pd.Series:
         return truth.astype(bool)
     if name == "block":
         whole = values.dtype.kind in "iuf" and (values % 1 == 0).all()
-        return values.astype(int) if whole else (as_text(values) != as_text(values).shift()).cumsum() - 1
+        return values.astype(int) if whole else (_text(values) != _text(values).shift()).cumsum() - 1
     if name == "prior" or name.endswith("_time"):
         return values.replace("", np.nan).astype(float)
     return values
@@ -131,38 +121,74 @@ def _extended(log: Log, names: list[str]) -> Log:
     return replace(log, trials=log.trials.assign(**columns)) if columns else log
 
 
+def _cut_into_trials(log: Log, name: str) -> Log:
+    """For a log without trials: each lasts from one entry to a state, or one event, until the next."""
+    visits, events = log.states, log.events
+    starts = np.unique(
+        np.r_[visits["start_time"][visits["state"] == name], events["timestamp"][events["event"] == name]]
+    )
+    if not len(starts):
+        known = listing([*log.state_names, *events["event"].unique()], 60)
+        raise TrialwiseError(
+            f"{log.paths[0]}: behavior.trial_start: '{name}' never occurs. The log has: {known}."
+        )
+    return replace(
+        log,
+        trials=pd.DataFrame(
+            {"start_time": starts, "stop_time": np.r_[starts[1:], visits["stop_time"].max()]}
+        ),
+        states=visits.assign(trial=np.searchsorted(starts, visits["start_time"], "right") - 1),
+        events=events.assign(trial=np.searchsorted(starts, events["timestamp"], "right") - 1),
+    )
+
+
+def _respelled(values: pd.Series, vocabulary: list[str]) -> pd.Series:
+    """Labels that differ from a known one only in case or spaces, in the known one's spelling."""
+    known = {name.lower(): name for name in vocabulary}
+    changes = {text: known.get(text.strip().lower().replace(" ", "_"), text) for text in values.unique()}
+    return values if all(old == new for old, new in changes.items()) else values.map(changes)
+
+
 def apply_mapping(log: Log, behavior: Behavior, task: Task | None) -> Log:
     """The log with its shared columns filled in and its events renamed. No column of the source is lost."""
+    if behavior.trial_start and log.trials.empty:
+        log = _cut_into_trials(log, behavior.trial_start)
     log = _extended(log, behavior.from_first_trial)
-    shared = (*_TEXT, "stimulus", "rewarded", "block", "prior")
-    mapped, clock_columns = {}, list(log.clock_columns)
+    shared, trials, mapped = (*_TEXT, "stimulus", "rewarded", "block", "prior"), log.trials, {}
     for name, rule in behavior.columns.items():
         try:
-            mapped[name] = _conformed(name, _apply(log, name, rule))
+            if name not in ("start_time", "stop_time"):
+                mapped[name] = _conformed(name, _apply(log, name, rule))
         except ValueError as error:
             raise TrialwiseError(f"{log.paths[0]}: behavior.columns.{name}: {error}.") from None
-        if name.endswith("_time") and name not in clock_columns and (rule.states or rule.events):
-            clock_columns.append(name)
-
-    trials = log.trials.rename(columns={name: f"{name}_source" for name in mapped}) if mapped else log.trials
-    for name in (name for name in shared if name in trials):
+    for name in (name for name in shared if name in trials and name not in mapped):
         try:
-            mapped[name] = _conformed(name, trials[name])
+            mapped[name], trials = _conformed(name, trials[name]), trials.drop(columns=name)
         except ValueError:
             trials = trials.rename(columns={name: f"{name}_source"})
+
+    vocabularies = {
+        "choice": [NO_CHOICE, "left", "right"],
+        "outcome": list(OUTCOMES),
+        "trial_type": [],
+        "stage": [],
+    }
+    if task:
+        vocabularies["choice"] += task.choices
+        vocabularies["trial_type"] += task.trial_types
+        vocabularies["stage"] += [stage.name for stages in task.curricula.values() for stage in stages]
+    mapped |= {
+        name: _respelled(mapped[name], known) for name, known in vocabularies.items() if name in mapped
+    }
     if task and "trial_type" in mapped and "choice" in mapped and "outcome" not in mapped:
         pairs = list(zip(mapped["trial_type"], mapped["choice"], strict=True))
         outcomes = {pair: task.outcome(*pair) for pair in set(pairs)}
         mapped["outcome"] = pd.Series([outcomes[pair] for pair in pairs], dtype=object)
 
-    columns = dict(trials.items()) | mapped
-    order = dict.fromkeys(
-        ["start_time", "stop_time", *(name for name in shared if name in mapped), *mapped, *columns]
-    )
     events = (
         log.events.assign(event=log.events["event"].replace(behavior.events))
         if behavior.events
         else log.events
     )
-    trials = pd.DataFrame({name: columns[name] for name in order})
-    return replace(log, trials=trials, events=events, clock_columns=clock_columns)
+    ordered = {name: mapped[name] for name in shared if name in mapped} | mapped
+    return replace(log, trials=with_columns(trials, ordered), events=events)

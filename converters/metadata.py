@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import pandas as pd
-
 from trialwise.documents import validate
-from trialwise.errors import TrialwiseError, bullets, listing
+from trialwise.errors import TrialwiseError, bullets
 from trialwise.task import Task
 
 from .config import Config
@@ -34,8 +32,9 @@ class Place:
     curriculum: str
     stage: str | None = None
     source: str = "unknown"
+    status: str | None = None
     number: int | None = None
-    history: pd.DataFrame | None = None
+    history: list[tuple[Any, ...]] = field(default_factory=list)
 
 
 @dataclass
@@ -47,6 +46,8 @@ class Metadata:
     task: Task | None
     place: Place | None = None
     general: dict[str, Any] = field(default_factory=dict)  # arguments of NWBFile, such as lab
+    sequence: float = 0
+    duplicate_of: str | None = None
     fingerprint: str | None = None
 
 
@@ -103,21 +104,6 @@ def with_age(subject: Subject, start: datetime, precision: str, origin: object) 
     return subject if subject.age else subject.model_copy(update={"age": age})
 
 
-def stated_place(task: Task | None, config: Config) -> Place | None:
-    """The curriculum and stage that the user names, checked against the task."""
-    if task is None or not (task.curricula or config.curriculum):
-        return Place("", config.stage, "stated") if config.stage else None
-    name, stages = task.curriculum(config.curriculum)
-    if config.stage is None:
-        return Place(name)
-    spelled = {stage.name.lower(): stage.name for stage in stages}
-    if config.stage.lower() not in spelled:
-        raise TrialwiseError(
-            f"Curriculum '{name}' of {task.name} has no stage '{config.stage}'. It has: {listing(spelled.values())}."
-        )
-    return Place(name, spelled[config.stage.lower()], "stated")
-
-
 def general_fields(config: Config) -> dict[str, Any]:
     fields = config.model_dump(include={"lab", "institution", "experimenter", "keywords", "description"})
     fields["session_description"] = fields.pop("description")
@@ -151,6 +137,6 @@ def gather(
         precision=precision,
         subject=with_age(subject, start, precision, path),
         task=task,
-        place=stated_place(task, config),
+        sequence=log.sequence if log else 0,
         general=general_fields(config),
     )

@@ -8,9 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from trialwise.errors import TrialwiseError
+
+
+class NotALog(TrialwiseError):
+    """A file of a known kind that holds no session. Inside a folder it is passed over, with a remark."""
+
 
 def _no_states() -> pd.DataFrame:
     return pd.DataFrame({"state": [], "start_time": [], "stop_time": [], "trial": []})
+
+
+def ordinal_times(n_trials: int) -> tuple[np.ndarray, np.ndarray]:
+    """Starts and stops for trials that have no clock."""
+    return np.arange(n_trials, dtype=float), np.arange(n_trials) + 0.5
 
 
 def _no_events() -> pd.DataFrame:
@@ -33,8 +44,10 @@ class Log:
         Fields that do not have one value per trial.
     started
         When the rig's clock read zero: a local or zoned time, a date, or None.
-    clock_columns
-        The columns of `trials`, besides start and stop, that hold times on the rig's clock.
+    sequence
+        Orders a subject's sessions where dates and ages do not.
+    spike_folders
+        ALF folders of spikes that are already on this log's clock.
     ordinal
         True if the source has no clock, so that trial times only give the order.
     subject
@@ -50,11 +63,28 @@ class Log:
     state_names: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     started: datetime | date | None = None
-    clock_columns: list[str] = field(default_factory=list)
+    sequence: float = 0
+    spike_folders: list[Path] = field(default_factory=list)
     ordinal: bool = False
     task: str | None = None
     subject: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
+
+    @property
+    def clock_columns(self) -> list[str]:
+        """The `*_time` columns, besides start and stop, that lie by their trials, and so are not durations."""
+        if self.ordinal or self.trials.empty:
+            return []
+        starts, stops = self.trials["start_time"], self.trials["stop_time"]
+        slack = 2 * (stops - starts).median() + 1
+        return [
+            name
+            for name, times in self.trials.iloc[:, 2:].items()
+            if name.lower().removesuffix("_source").endswith(("_time", "_times"))
+            and name != "reaction_time"
+            and times.dtype.kind in "iuf"
+            and times.between(starts - slack, stops + slack).sum() > 0.9 * times.count()
+        ]
 
     def retimed(self, clock: Any) -> "Log":
         """A copy with every time passed through the function `clock`."""
@@ -105,18 +135,18 @@ class Segment:
     path: Path
     device: str
     band: str  # ap, lf or aux
-    run: str
-    part: str  # such as g0_t1
     rate: float
-    n_columns: int
     n_samples: int
     n_claimed: int
     first_sample: int | None
-    created: datetime | None
-    channels: list[Channels]
-    lines: list[Line]
-    sync: Line | None
-    sync_period: float
+    run: str = ""
+    part: str = ""  # such as g0_t1
+    n_columns: int = 0
+    created: datetime | None = None
+    channels: list[Channels] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+    sync: Line | None = None
+    sync_period: float = 1.0
     probe: Probe | None = None
     gap_fill: float | None = None  # only for joined files: the seconds of each gap that were kept
     remarks: list[str] = field(default_factory=list)

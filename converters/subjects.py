@@ -2,13 +2,17 @@
 
 import re
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 from pydantic import ConfigDict, field_validator, model_validator
 
-from trialwise.documents import Model
+from trialwise.documents import Model, validate
+from trialwise.errors import TrialwiseError, listing
+from trialwise.labels import bare
 
 from .dates import day_of, parse_dates
+from .readers.spreadsheets import read_sheets
 
 #: NWB's way to write an age of which nothing is known: from birth, with no upper bound.
 UNKNOWN_AGE = "P0D/"
@@ -24,6 +28,7 @@ _SEXES = {"m": "M", "male": "M", "f": "F", "female": "F", "u": "U", "unknown": "
 _DURATION = (
     r"P(?=.*\d)(\d+(\.\d+)?Y)?(\d+(\.\d+)?M)?(\d+(\.\d+)?W)?(\d+(\.\d+)?D)?(T(?=\d)(\d+H)?(\d+M)?(\d+S)?)?"
 )
+_BLANKS = ("nan", "nat", "none", "na", "n/a", "-")
 _SYNONYMS = {
     "id": ("subject", "subjectid", "subjectname", "mouse", "mouseid", "animal", "animalid"),
     "date_of_birth": ("dateofbirth", "birthdate", "dob", "birthday", "born"),
@@ -33,8 +38,9 @@ _SYNONYMS = {
 
 def standard_field(name: object) -> str:
     """The field that a heading such as 'Birth date' or 'Mouse ID' stands for, or the heading itself."""
-    bare = re.sub(r"[\W_]+", "", str(name)).lower()
-    return next((field for field, synonyms in _SYNONYMS.items() if bare in (field, *synonyms)), str(name))
+    return next(
+        (field for field, synonyms in _SYNONYMS.items() if bare(name) in (field, *synonyms)), str(name)
+    )
 
 
 class Subject(Model):
@@ -101,3 +107,27 @@ class Subject(Model):
     @property
     def facts(self) -> dict[str, Any]:
         return self.model_dump(exclude_none=True)
+
+
+def read_subjects(path: Path) -> dict[str, Subject]:
+    """A table with one row per subject. Every cell is read as text, so that ids keep their zeros."""
+    table = next(iter(read_sheets(path, lambda _: True).values()))
+    fields = [standard_field(name) for name in table]
+    if fields.count("id") != 1:
+        raise TrialwiseError(f"{path}: one column must be named subject or id. It has: {listing(table)}.")
+    table = table.set_axis(fields, axis=1).astype(object)
+    if "date_of_birth" in table:
+        born = table["date_of_birth"].notna()
+        try:
+            table.loc[born, "date_of_birth"] = parse_dates(table["date_of_birth"][born])
+        except ValueError as error:
+            raise TrialwiseError(f"{path}: the date of birth {error}.") from None
+    subjects: dict[str, Subject] = {}
+    for row in table.to_dict("records"):
+        facts = {name: str(value) for name, value in row.items() if str(value).lower() not in _BLANKS}
+        subject = validate(Subject, facts, f"{path}, subject {facts.get('id')}")
+        if subject.id is None:
+            raise TrialwiseError(f"{path}: the row with {listing(facts.values())} has no subject id.")
+        if subjects.setdefault(subject.id, subject) != subject:
+            raise TrialwiseError(f"{path}: subject {subject.id} has two rows that differ. Keep one.")
+    return subjects

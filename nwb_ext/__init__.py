@@ -6,11 +6,22 @@ from .errors import AlignmentError, TrialwiseError, TrialwiseWarning
 from .lazy import on_first_use
 
 if TYPE_CHECKING:
+    from .cohort import load_trials
     from .session import Session, open
     from .task import Task, load_task
 
 __version__ = "0.1.0"
-__all__ = ["AlignmentError", "Session", "Task", "TrialwiseError", "TrialwiseWarning", "load_task", "open"]
+__all__ = [
+    "AlignmentError",
+    "Session",
+    "Task",
+    "TrialwiseError",
+    "TrialwiseWarning",
+    "load_task",
+    "load_trials",
+    "open",
+]
 __getattr__ = on_first_use(
-    __name__, {"Session": "session", "open": "session", "Task": "task", "load_task": "task"}
+    __name__,
+    {"Session": "session", "open": "session", "Task": "task", "load_task": "task", "load_trials": "cohort"},
 )

@@ -5,10 +5,23 @@ from concurrent.futures import ThreadPoolExecutor
 import numba
 import numpy as np
 
+from .errors import TrialwiseError
 from .work import n_workers
 
 #: A time this close below an edge counts as on it, so that rounding cannot move a spike between bins.
 EDGE_TOLERANCE = 1e-9
+MAX_VALUES = 4_000_000_000
+
+
+def bin_offsets(window: tuple[float, float], bin_size: float, n_rows: int) -> np.ndarray:
+    """The edges of the whole bins that fit in the window, of which there will be `n_rows` sets."""
+    n_bins = (window[1] - window[0]) / bin_size + 1e-6 if bin_size > 0 else 0
+    if not 1 <= n_bins <= MAX_VALUES / max(n_rows, 8):
+        raise TrialwiseError(
+            f"Window {window} with bins of {bin_size} s must give at least one bin, and at most "
+            f"{MAX_VALUES:,} values over all trials and units. Change the window or the bin size."
+        )
+    return window[0] + np.arange(int(n_bins) + 1) * bin_size
 
 
 @numba.njit(cache=True, nogil=True)

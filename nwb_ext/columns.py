@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTable, ElementIdentifiers, VectorData, VectorIndex
 
+_YEAR = 365 * 86_400
 # HDF5 attributes and members of a table, and columns to which NWB gives a meaning of its own.
 _RESERVED = {
     "id", "name", "description", "colnames", "columns", "namespace", "neurodata_type", "object_id",
@@ -44,10 +45,14 @@ def _plain(values: pd.Series) -> np.ndarray:
     return np.array([*(str(value).replace("\x00", "") for value in distinct), ""], dtype=object)[codes]
 
 
+def _not_session_times(data: np.ndarray) -> bool:
+    return data.dtype == object or bool(np.any(np.abs(data[np.isfinite(data)]) > _YEAR))
+
+
 def to_columns(frame: pd.DataFrame, descriptions: Mapping[str, str]) -> list[VectorData]:
     """One NWB column per column of `frame`. Cells that hold arrays give a ragged column.
 
-    A name that other readers would misread (an index, spike times, a time that is not a number) gains
+    A name that other readers would misread (an index, spike times, a time that is text or a date) gains
     the ending `_value`.
     """
     columns: list[VectorData] = []
@@ -58,7 +63,7 @@ def to_columns(frame: pd.DataFrame, descriptions: Mapping[str, str]) -> list[Vec
         if (
             name in _RESERVED
             or (name.endswith("_index") and name.removesuffix("_index") in frame)
-            or (name.endswith(("_time", "_times")) and (is_ragged or data.dtype == object))
+            or (name.endswith(("_time", "_times")) and (is_ragged or _not_session_times(data)))
         ):
             name += "_value"
         name = nwb_name(name, [column.name for column in columns])

@@ -26,6 +26,14 @@ def attribute(group: h5py.Group, path: str, name: str, default: Any = None) -> A
     return default if node is None else plain(node.attrs.get(name, default))
 
 
+def attributes(group: h5py.Group | None) -> dict[str, Any]:
+    """A group's attributes, without NWB's own bookkeeping."""
+    attrs = {} if group is None else group.attrs
+    return {
+        name: plain(attrs[name]) for name in attrs if name not in ("namespace", "neurodata_type", "object_id")
+    }
+
+
 def values(dataset: h5py.Dataset) -> np.ndarray:
     """A whole dataset, with text decoded and each object reference replaced by its target's name."""
     dtype = dataset.dtype

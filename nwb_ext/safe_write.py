@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pynwb import NWBFile
 
 LOCK_WAIT_SECONDS = 30
+_EDITED_IN_MEMORY = 1_000_000_000
 
 
 def refuse_existing(*paths: Path) -> None:
@@ -85,28 +86,52 @@ def write_text(path: Path, text: str, *, overwrite: bool) -> None:
         partial.write_bytes(text.encode())
 
 
+@contextmanager
+def _in_memory(path: Path, content: bytes = b"") -> Iterator["h5py.File"]:
+    """An HDF5 file that reaches `path` in one write: HDF5 makes thousands, and copes badly with one that fails."""
+    import h5py
+
+    image = BytesIO(content)
+    with h5py.File(image, "r+" if content else "w") as file:
+        yield file
+    path.write_bytes(image.getbuffer())
+
+
 def write_nwb(path: Path, nwbfile: "NWBFile") -> None:
     """Write to a temporary name that `staged` gave."""
-    import h5py
     from pynwb import NWBHDF5IO
 
-    # Built in memory: HDF5 makes thousands of small writes, and does not survive one that fails.
-    image = BytesIO()
-    with h5py.File(image, "w") as file, NWBHDF5IO(file=file, mode="w") as io:
+    with _in_memory(path) as file, NWBHDF5IO(file=file, mode="w") as io:
         io.write(nwbfile)
-    path.write_bytes(image.getbuffer())
+
+
+@contextmanager
+def open_partial(path: Path) -> Iterator["h5py.File"]:
+    """A temporary file in h5py. After a failed write HDF5 fails to close as well, which must not hide the cause."""
+    import h5py
+
+    file = h5py.File(path, "r+", locking=False)
+    try:
+        yield file
+        file.flush()
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+    finally:
+        with suppress(OSError, RuntimeError):
+            file.close()
 
 
 @contextmanager
 def editing(path: Path) -> Iterator["h5py.File"]:
     """Yield a copy of an NWB file in h5py, which replaces the file if the block succeeds."""
-    import h5py
-
     with staged(path, overwrite=True) as (partial,):
-        image = BytesIO(path.read_bytes())
-        with h5py.File(image, "r+") as file:
-            yield file
-        partial.write_bytes(image.getbuffer())
+        if path.stat().st_size > _EDITED_IN_MEMORY:
+            shutil.copyfile(path, partial)
+            with open_partial(partial) as file:
+                yield file
+        else:
+            with _in_memory(partial, path.read_bytes()) as file:
+                yield file
         shutil.copymode(path, partial)
 
 
@@ -115,7 +140,8 @@ def appending(file: "h5py.File") -> Iterator["NWBFile"]:
     """Yield the pynwb object of a file that is being edited, and write what the block adds to it."""
     from pynwb import NWBHDF5IO
 
-    io = NWBHDF5IO(file=file, mode="r+")
-    nwbfile = io.read()
-    yield nwbfile
-    io.write(nwbfile)
+    # pynwb closes the handle that it is given, so it gets one of its own.
+    with NWBHDF5IO(file=type(file)(file.id.reopen()), mode="r+") as io:
+        nwbfile = io.read()
+        yield nwbfile
+        io.write(nwbfile)

@@ -1,8 +1,8 @@
 """One NWB file, read lazily."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +12,9 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from . import hdf
-from .errors import TrialwiseError, listing, reading
+from . import hdf, ibl
+from .errors import TrialwiseError, listing, reading, warn
+from .labels import with_columns
 from .population import RateUnits, SpikingUnits, find_units
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from .task import Task
 
 PROVENANCE = "general/provenance"
-MAX_ACTIVITY_VALUES = 4_000_000_000
 
 
 class Session:
@@ -91,31 +91,55 @@ class Session:
     @cached_property
     def start_time(self) -> datetime | None:
         """When the session began, or None where the file holds a placeholder."""
-        if hdf.attribute(self.file, PROVENANCE, "start_time_precision") == "unknown":
+        if self.provenance.get("start_time_precision") == "unknown":
             return None
         return datetime.fromisoformat(hdf.scalar(self.file, "session_start_time"))
 
     @cached_property
     def ordinal_times(self) -> bool:
         """True if the source had no clock, so that trial times only give the order."""
-        return hdf.attribute(self.file, PROVENANCE, "ordinal_times", False)
+        return self.provenance.get("ordinal_times", False)
 
     @cached_property
     def task(self) -> "Task | None":
-        from .task import Task
+        from .task import Task, load_task
 
         definition = hdf.scalar(self.file, "general/task_definition/definition")
-        return Task.model_validate_json(definition) if definition else None
+        if definition:
+            return Task.model_validate_json(definition)
+        return load_task(ibl.TASK) if PROVENANCE not in self.file and ibl.is_ibl(self.trials) else None
 
     @cached_property
     def stage(self) -> str | None:
         """The stage of training in which the session ended."""
-        return hdf.attribute(self.file, "general/curriculum", "stage")
+        return self.curriculum.get("stage")
+
+    @cached_property
+    def curriculum(self) -> dict[str, Any]:
+        """The session's place in training: curriculum_name, stage, stage_source, status and session_number."""
+        return hdf.attributes(self.file.get("general/curriculum"))
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """The subject's sessions up to this one, as they were known when it was converted."""
+        return self._table("general/curriculum/history")
+
+    @cached_property
+    def provenance(self) -> dict[str, Any]:
+        """The attributes of the file's `Provenance`; empty for a file that trialwise did not write."""
+        return hdf.attributes(self.file.get(PROVENANCE))
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """One row per trial; empty if the file has none."""
-        return self._table("intervals/trials")
+        """One row per trial; empty if the file has none. The IBL's own layouts gain the shared columns."""
+        trials = self._table("intervals/trials")
+        if PROVENANCE in self.file or not ibl.is_ibl(trials):
+            return trials
+        with reading(self.path, "a session of the International Brain Laboratory"):
+            columns, remarks = ibl.shared_columns(trials)
+        for remark in remarks:
+            warn(f"{self.path}: {remark}")
+        return with_columns(trials, columns)
 
     @cached_property
     def units(self) -> pd.DataFrame:
@@ -236,15 +260,11 @@ class Session:
         """
         import xarray as xr
 
+        from .binning import bin_offsets
+
         population, rows = self._select(units)
         events = self.times(align) if isinstance(align, str) else np.asarray(align, dtype=float).ravel()
-        n_bins = (window[1] - window[0]) / bin_size + 1e-6 if bin_size > 0 else 0
-        if not 1 <= n_bins <= MAX_ACTIVITY_VALUES / max(len(events) * max(len(rows), 8), 1):
-            raise TrialwiseError(
-                f"Window {window} with bins of {bin_size} s must give at least one bin, and at most "
-                f"{MAX_ACTIVITY_VALUES:,} values over all trials and units. Change the window or the bin size."
-            )
-        offsets = window[0] + np.arange(int(n_bins) + 1) * bin_size
+        offsets = bin_offsets(window, bin_size, len(events) * max(len(rows), 8))
         edges = events[:, None] + offsets
         rates = population.binned(rows, edges, float(bin_size))
         invalid = self._table("intervals/invalid_times")
@@ -269,7 +289,10 @@ class Session:
             "ordinal_times": self.ordinal_times,
             "task": hdf.attribute(self.file, "general/task_definition", "task_name"),
             "stage": self.stage,
-            "stage_source": hdf.attribute(self.file, "general/curriculum", "stage_source"),
+            "stage_source": self.curriculum.get("stage_source"),
+            "status": self.curriculum.get("status"),
+            "session_number": self.curriculum.get("session_number"),
+            "duplicate_of": self.provenance.get("duplicate_of"),
             "n_trials": len(self.trials),
             "trial_columns": list(self.trials),
             "n_units": len(self._population.ids) if self._population else 0,
@@ -277,7 +300,7 @@ class Session:
             "n_state_visits": len(self.file.get("intervals/states/id", ())),
             "events": {name: len(table["id"]) for name, table in self.file.get("events", {}).items()},
             "series": {name: item["data"].shape for name, item in acquisition.items() if "data" in item},
-            "clocks": json.loads(self.clocks.to_json(orient="records", double_precision=15)),
+            "clocks": json.loads(self.clocks.iloc[:, :7].to_json(orient="records", double_precision=15)),
             "results": list(self.file.get("processing/results", ())),
             "remarks": self.remarks,
         }
@@ -293,44 +316,3 @@ def open(path: str | Path) -> Session:
 def raw_sibling(path: Path) -> Path:
     """Where the raw traces of the session at `path` go."""
     return path.with_name(f"{path.stem}_raw.nwb")
-
-
-def nwb_paths(paths: Iterable[str | Path], *, raw: bool = False) -> list[Path]:
-    """Paths with each folder replaced by the NWB files below it, leaving out raw siblings unless `raw`."""
-    found = []
-    for path in map(Path, paths):
-        inside = sorted(file for file in path.rglob("*.nwb") if not file.name.startswith("."))
-        if path.is_dir() and not inside:
-            raise TrialwiseError(f"{path}: the folder holds no .nwb file. Run 'trialwise convert' first.")
-        siblings = set() if raw else {raw_sibling(file) for file in inside}
-        found += [file for file in inside if file not in siblings] or [path]
-    return list(dict.fromkeys(found))
-
-
-SessionsLike = str | Path | Session | Iterable[str | Path | Session]
-
-
-@contextmanager
-def open_all(sessions: SessionsLike) -> Iterator[list[Session]]:
-    """Sessions from sessions, paths and folders. Those opened here are closed when the block ends."""
-    items = [sessions] if isinstance(sessions, str | Path | Session) else list(sessions)
-    if not items:
-        raise TrialwiseError("No sessions were given.")
-    opened: dict[Path, Session] = {}
-    with ExitStack() as stack:
-        for item in items:
-            if isinstance(item, Session):
-                opened.setdefault(item.path.resolve(), item)
-            else:
-                for path in nwb_paths([item]):
-                    opened.setdefault(path.resolve(), stack.enter_context(Session(path)))
-        yield list(opened.values())
-
-
-def in_turn(sessions: Iterable[Session]) -> Iterator[Session]:
-    """Each session, closed again after its turn if it was not open, so that thousands need one file handle."""
-    for session in sessions:
-        was_open = "file" in vars(session)
-        yield session
-        if not was_open:
-            session.close()

@@ -84,6 +84,11 @@ class Criterion(Model):
             raise ValueError("give exactly one of above, at_least and below")
         return self
 
+    def holds(self, value: float) -> bool:
+        if self.below is not None:
+            return value < self.below
+        return value > self.above if self.above is not None else value >= (self.at_least or 0)
+
     def __str__(self) -> str:
         bounds = {">": self.above, ">=": self.at_least, "<": self.below}
         words = [f"{self.measure} {sign} {bound:g}" for sign, bound in bounds.items() if bound is not None]
@@ -98,12 +103,27 @@ class Criterion(Model):
 
 
 class Stage(Model):
-    """A stage of training. The subject leaves it once every criterion of `advance` holds."""
+    """A stage of training. The subject leaves it once every criterion of `advance` holds.
+
+    A session can be of this stage if its trial columns hold only the `values` listed (by default, the trial
+    types of the block), and at least one of the `marks` if there are any.
+    """
 
     name: str
     description: str = ""
     block: Block | None = None
+    values: dict[str, list[str]] = {}
+    marks: dict[str, list[str]] = {}
     advance: list[Criterion] = []
+    ends_within_session: bool = False
+
+
+class Milestone(Model):
+    """A standard of performance, reached in the first session after which every criterion holds."""
+
+    name: str
+    description: str = ""
+    criteria: list[Criterion] = Field(min_length=1)
 
 
 class Task(Model):
@@ -117,6 +137,7 @@ class Task(Model):
     trial_types: dict[str, TrialType] = Field(min_length=1)
     block: Block | None = None
     curricula: dict[str, list[Stage]] = {}
+    milestones: list[Milestone] = []
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -147,7 +168,7 @@ class Task(Model):
     def outcome(self, trial_type: str, choice: str) -> str:
         """The outcome of a choice on a trial type, or '' where no choice is the correct one."""
         correct = self.trial_types[trial_type].correct_choice if trial_type in self.trial_types else None
-        if correct is None or not choice:
+        if correct is None or choice not in (NO_CHOICE, *self.choices):
             return ""
         if correct == NO_CHOICE:
             return "correct_rejection" if choice == NO_CHOICE else "false_alarm"

@@ -52,15 +52,17 @@ groups:
   - name: stage_source
     dtype: text
     doc: "'stated' by the user, 'logged' by the rig, 'inferred' from the trials and the rules, or 'unknown'."
+  - {name: status, dtype: text, required: false, doc: The last of the task's milestones that the subject has reached.}
   - {name: session_number, dtype: int, required: false, doc: "The session's place among the subject's sessions, from 1."}
   groups:
   - name: stages
     neurodata_type_inc: DynamicTable
+    quantity: '?'
     doc: The stages in order, with their trial types and advancement rules.
   - name: history
     neurodata_type_inc: DynamicTable
     quantity: '?'
-    doc: One row per session of the subject, up to and including this one.
+    doc: One row per session of the subject, up to and including this one; at most the last 500.
 
 - neurodata_type_def: PriorEstimate
   neurodata_type_inc: DynamicTable
@@ -121,12 +123,22 @@ groups:
     doc: "'time' if session_start_time was recorded, 'date' if only its day was, 'unknown' if it is a placeholder."
   - {name: ordinal_times, dtype: bool, doc: "True if the log has no clock, so that trial i merely spans i to i + 0.5."}
   - {name: raw_identifier, dtype: text, required: false, doc: The identifier of the sibling file that holds the raw traces.}
-  - {name: fingerprint, dtype: text, required: false, doc: A digest of the sources and settings that gave this file.}
+  - {name: sequence, dtype: float64, required: false, doc: "Orders the subject's sessions where dates and ages do not."}
+  - {name: duplicate_of, dtype: text, required: false, doc: The id of another session of the subject with the same trials.}
+  - name: fingerprint
+    dtype: text
+    required: false
+    doc: Digests of where the sources lay, of their data and of the metadata, separated by colons.
+  - {name: amended, dtype: bool, required: false, doc: True if the file was corrected or added to after conversion.}
   datasets:
   - {name: remarks, dtype: text, dims: [num_remarks], shape: [null], quantity: '?', doc: What was irregular in the sources.}
   - {name: subject_fields, dtype: text, quantity: '?', doc: "Facts about the subject that NWB has no field for, as a JSON object."}
   groups:
   - {name: sources, neurodata_type_inc: DynamicTable, quantity: '?', doc: The name and format of each source.}
+  - name: streams
+    neurodata_type_inc: DynamicTable
+    quantity: '?'
+    doc: One row per recorded binary file, with its device, rate, first sample and length.
   - name: clocks
     neurodata_type_inc: DynamicTable
     quantity: '?'

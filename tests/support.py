@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import trialwise as tw
@@ -68,3 +69,29 @@ def edit_meta(binary, **changes):
     path = binary.with_suffix(".meta")
     meta = dict(line.split("=", 1) for line in path.read_text().splitlines()) | changes
     path.write_text("".join(f"{key}={value}\n" for key, value in meta.items() if value is not None))
+
+
+def ibl_trials(sides, reported, starts=None, contrast=0.25):
+    """An ALF table for stimuli and reports that are -1 for left and 1 for right."""
+    sides, reported = np.array(sides), np.array(reported)
+    starts = 5.0 * np.arange(len(sides)) if starts is None else np.array(starts)
+    return pd.DataFrame(
+        {
+            "intervals_0": starts,
+            "intervals_1": starts + 1,
+            "stimOn_times": starts + 0.2,
+            "response_times": starts + 0.7,
+            "contrastLeft": np.where(sides < 0, contrast, np.nan),
+            "contrastRight": np.where(sides > 0, contrast, np.nan),
+            "choice": -reported,
+            "feedbackType": np.where(sides == reported, 1, -1),
+            "probabilityLeft": 0.5,
+        }
+    )
+
+
+def tdnms_day(subject, day, types, correct):
+    """A day's rows of a trial table. `correct` says which trials get the right response."""
+    licked = (np.array(types) != "SS") == np.array(correct)
+    columns = {"trial": range(len(types)), "trial_type": types, "choice": np.where(licked, "lick", "none")}
+    return pd.DataFrame({"subject": subject, "date": f"2026-03-{day:02}"} | columns)

@@ -12,9 +12,9 @@ from dateutil.parser import parse as parse_date
 
 from trialwise.errors import TrialwiseError, listing, reading
 
-from ..records import Log
-from .fields import flatten, is_sequence, jsonable, split_fields, trial_table
-from .state_machine import state_tables
+from ..records import Log, NotALog
+from .fields import flatten, is_sequence, jsonable, split_fields
+from .state_machine import state_log
 
 # RawData repeats RawEvents in numeric codes.
 _STRUCTURE = {"RawEvents", "RawData", "nTrials", "TrialStartTimestamp", "TrialEndTimestamp"}
@@ -90,17 +90,14 @@ def read_bpod(path: Path, variables: Mapping[str, Any]) -> Log:
     """Read one Bpod session from the variables of a MATLAB file."""
     with reading(path, "a Bpod session"):
         data = find_session_data(variables)
-        trials = _trial_structs(data["RawEvents"]) if data else []
-        if data is None or not trials:
-            cause = (
-                "SessionData holds no trials"
-                if data or "SessionData" in variables
-                else "it has no SessionData"
-            )
-            raise TrialwiseError(
-                f"{path}: no trials, as {cause} (its variables: {listing(variables)}). "
+        if data is None and "SessionData" not in variables:
+            raise NotALog(
+                f"{path}: no trials, as it has no SessionData (its variables: {listing(variables)}). "
                 "Give the session file that Bpod saved."
             )
+        trials = _trial_structs(data["RawEvents"]) if data else []
+        if data is None or not trials:
+            raise TrialwiseError(f"{path}: no trials, as the session ended before it completed one.")
         remarks: list[str] = []
         starts = _timestamps(data, "TrialStartTimestamp", len(trials), remarks)
         ended = np.size(data.get("TrialEndTimestamp", ())) >= len(trials)
@@ -109,7 +106,6 @@ def read_bpod(path: Path, variables: Mapping[str, Any]) -> Log:
             for part in ("States", "Events")
         )
         stops = _timestamps(data, "TrialEndTimestamp", len(trials), remarks) if ended else None
-        stops, visits, fired = state_tables(starts, stops, states, events)
 
         own = {name: value for name, value in data.items() if name not in _STRUCTURE | _SESSION_WIDE}
         leaves = {name: value for name, value in flatten(own) if _WINDOW_LAYOUT.isdisjoint(name.split("."))}
@@ -128,20 +124,13 @@ def read_bpod(path: Path, variables: Mapping[str, Any]) -> Log:
         for wrapper in variables.values():
             if isinstance(wrapper, Mapping) and "SessionMetaData" in wrapper:
                 wide |= dict(flatten(wrapper["SessionMetaData"], "SessionMetaData"))
-        in_bpod_tree = path.absolute().parent.name == "Session Data"
-        return Log(
-            format="Bpod MATLAB",
-            paths=[path],
-            session_id=path.stem,
-            trials=trial_table(starts, stops, columns),
-            states=visits,
-            events=fired,
-            state_names=list(dict.fromkeys(name for trial in states for name in trial)),
-            settings=settings | {name: jsonable(value) for name, value in wide.items()},
-            started=_clock_zero(path, wide, stops[0]),
-            subject={"id": path.absolute().parents[2].name} if in_bpod_tree else {},
-            remarks=[f"{path.name}: {remark}" for remark in remarks],
-        )
+        log = state_log("Bpod MATLAB", path, starts, stops, states, events, columns)
+        log.settings = settings | {name: jsonable(value) for name, value in wide.items()}
+        log.started = _clock_zero(path, wide, log.trials["stop_time"].iloc[0])
+        log.remarks = [f"{path.name}: {remark}" for remark in remarks]
+        if path.absolute().parent.name == "Session Data":
+            log.subject = {"id": path.absolute().parents[2].name}
+        return log
 
 
 def _continues(first: Log, second: Log) -> bool:

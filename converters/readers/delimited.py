@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -22,16 +22,11 @@ _BOOLEANS = {"true": True, "false": False}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-def key(name: object) -> str:
-    """A column's name without case, spaces or punctuation, for comparing."""
-    return re.sub(r"[\W_]+", "", str(name)).lower()
-
-
 def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _split(text: str, separator: str) -> "csv._reader":
+def split_rows(text: str, separator: str) -> Iterator[list[str]]:
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
@@ -40,11 +35,11 @@ def text_rows(text: str, limit: int | None = None) -> list[list[str]]:
     text = re.sub(r"\Asep=.\r?\n", "", text)
 
     def regularity(separator: str) -> tuple[int, int]:
-        rows = islice(_split(text[:200_000], separator), _ROWS_SNIFFED)
+        rows = islice(split_rows(text[:200_000], separator), _ROWS_SNIFFED)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    return list(islice(_split(text, max(_SEPARATORS, key=regularity)), limit))
+    return list(islice(split_rows(text, max(_SEPARATORS, key=regularity)), limit))
 
 
 def header_index(rows: list[list[str]]) -> int:
@@ -75,7 +70,7 @@ def _numbers(texts: pd.Series, where: str) -> np.ndarray | None:
     return None if texts.str.contains("_").any() else numbers
 
 
-def _typed(cells: np.ndarray, where: str, as_text: bool) -> np.ndarray:
+def typed(cells: np.ndarray, where: str, as_text: bool) -> np.ndarray:
     codes, distinct = pd.factorize(cells)
     texts = pd.Series(distinct, dtype=str).str.strip()
     lower = texts.str.lower()
@@ -93,8 +88,10 @@ def _typed(cells: np.ndarray, where: str, as_text: bool) -> np.ndarray:
     return values[codes]
 
 
-def to_frame(rows: list[list[str]], path: Path, text_columns: Collection[str] = ()) -> pd.DataFrame:
-    """Rows of text as a typed table. The `text_columns` stay text, so that an id keeps its zeros."""
+def to_frame(
+    rows: list[list[str]], path: Path, is_text: Callable[[str], bool] = lambda _: False
+) -> pd.DataFrame:
+    """Rows of text as a typed table. Columns whose name `is_text` stay text, so that an id keeps its zeros."""
     start = header_index(rows)
     if not rows or not _filled(rows[start]):
         raise TrialwiseError(f"{path}: the table is empty.")
@@ -111,14 +108,14 @@ def to_frame(rows: list[list[str]], path: Path, text_columns: Collection[str] = 
         if "".join(row).strip() and row != rows[start]:
             body.append(row if len(row) == len(header) else (row + [""] * len(header))[: len(header)])
     cells = np.array(body, dtype=object).reshape(len(body), len(header))
-    as_text, columns = {key(name) for name in text_columns}, {}
+    columns = {}
     for index, name in enumerate(header):
         if not name and not "".join(cells[:, index]).strip():
             continue
         name = name or f"column_{index + 1}"
         if name in columns:
             raise TrialwiseError(f"{path}: two columns are named '{name}'. Rename one.")
-        columns[name] = _typed(cells[:, index], f"{path}, column '{name}'", key(name) in as_text)
+        columns[name] = typed(cells[:, index], f"{path}, column '{name}'", is_text(name))
     return pd.DataFrame(columns)
 
 
@@ -133,6 +130,6 @@ def read_text(path: Path) -> str:
         ) from None
 
 
-def read_delimited(path: Path, text_columns: Collection[str] = ()) -> pd.DataFrame:
+def read_delimited(path: Path) -> pd.DataFrame:
     with reading(path, "a table"):
-        return to_frame(text_rows(read_text(path)), path, text_columns)
+        return to_frame(text_rows(read_text(path)), path)

@@ -70,10 +70,14 @@ def _column(cells: Any) -> Any:
 
 def _constant(cells: Any) -> bool:
     first = cells[0]
-    return isinstance(first, np.ndarray | list) and all(
-        type(cell) is type(first)
-        and (np.array_equal(cell, first) if isinstance(first, np.ndarray) else repr(cell) == repr(first))
-        for cell in cells[1:]
+    return (
+        isinstance(first, np.ndarray | list)
+        and len(first) > 0
+        and all(
+            type(cell) is type(first)
+            and (np.array_equal(cell, first) if isinstance(first, np.ndarray) else repr(cell) == repr(first))
+            for cell in cells[1:]
+        )
     )
 
 

@@ -19,15 +19,17 @@ _RECOMPUTED = ["n_spikes", "fr", "firing_rate"]
 
 
 def is_phy_folder(names: set[str]) -> bool:
-    return not names.isdisjoint(_MARKERS)
+    return not names.isdisjoint(_MARKERS) and "spikes.times.npy" not in names
+
+
+def load_array(path: Path) -> np.ndarray:
+    with reading(path, "a NumPy array of numbers"):
+        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
 def _array(folder: Path, name: str) -> np.ndarray | None:
     path = folder / f"{name}.npy"
-    if not path.is_file():
-        return None
-    with reading(path, "a NumPy array of numbers"):
-        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+    return load_array(path) if path.is_file() else None
 
 
 def _per_spike(folder: Path, name: str, n_spikes: int | None = None) -> np.ndarray | None:
@@ -121,6 +123,15 @@ def _peaks(folder: Path, main_templates: np.ndarray) -> tuple[np.ndarray, np.nda
     )
 
 
+def group_by_unit(times: np.ndarray, clusters: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order that sorts spikes by unit and then by time, the units' ids, and their spike counts."""
+    # On 16-bit keys NumPy's stable sort is a radix sort, several times faster.
+    keys = clusters.astype(np.uint16 if clusters.max() < 2**16 else np.uint32)
+    order = np.argsort(keys, kind="stable") if np.all(times[1:] >= times[:-1]) else np.lexsort((times, keys))
+    counts = np.bincount(keys)
+    return order, np.flatnonzero(counts), counts[counts > 0]
+
+
 def read_phy(folder: Path) -> Sorting:
     """Read the units of a Kilosort or Phy folder."""
     with reading(folder, "a Kilosort folder"):
@@ -138,13 +149,8 @@ def read_phy(folder: Path) -> Sorting:
         if clusters.min() < 0 or clusters.max() > MAX_CLUSTER_ID:
             raise ValueError(f"cluster ids must lie between 0 and {MAX_CLUSTER_ID:,}")
 
-        # On 16-bit keys NumPy's stable sort is a radix sort, several times faster.
-        keys = clusters.astype(np.uint16 if clusters.max() < 2**16 else np.uint32)
-        in_order = np.all(samples[1:] >= samples[:-1])
-        order = np.argsort(keys, kind="stable") if in_order else np.lexsort((samples, keys))
-        counts = np.bincount(keys)
-        ids = np.flatnonzero(counts)
-        units = _labels(_tables(folder, ids)).assign(n_spikes=counts[ids])
+        order, ids, counts = group_by_unit(samples, clusters)
+        units = _labels(_tables(folder, ids)).assign(n_spikes=counts)
 
         params = folder / "params.py"
         rate, name = parse_params(params.read_text(errors="replace")) if params.is_file() else (None, "")
@@ -152,7 +158,7 @@ def read_phy(folder: Path) -> Sorting:
         if templates is not None:
             main_templates = ids
             if not np.array_equal(templates, clusters):
-                by_unit = np.split(templates[order].astype(np.int64), np.cumsum(counts[ids])[:-1])
+                by_unit = np.split(templates[order].astype(np.int64), np.cumsum(counts)[:-1])
                 main_templates = np.array([np.bincount(own).argmax() for own in by_unit])
             if peaks := _peaks(folder, main_templates):
                 units["peak_channel"], sorting.waveforms = peaks

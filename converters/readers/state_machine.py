@@ -1,10 +1,14 @@
 """Bpod's per-trial state and event times, as tables on the session's clock."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from ..records import Log
+from .fields import trial_table
 
 
 def _gather(per_trial: Sequence[Mapping[str, Any]], width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -47,3 +51,18 @@ def state_tables(
     names, trials, times = _gather(events, 1)
     fired = pd.DataFrame({"event": names, "timestamp": times[:, 0] + starts[trials], "trial": trials})
     return last_exit if stops is None else np.where(stops > starts, stops, last_exit), visits, fired
+
+
+def state_log(
+    kind: str,
+    path: Path,
+    starts: np.ndarray,
+    stops: np.ndarray | None,
+    states: Sequence[Mapping[str, Any]],
+    events: Sequence[Mapping[str, Any]],
+    columns: Mapping[str, Any],
+) -> Log:
+    """The log of a Bpod session in any of its formats."""
+    stops, visits, fired = state_tables(starts, stops, states, events)
+    names = list(dict.fromkeys(name for trial in states for name in trial))
+    return Log(kind, [path], path.stem, trial_table(starts, stops, columns), visits, fired, names)

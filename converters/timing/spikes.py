@@ -146,8 +146,6 @@ def place_sorting(
     sorting: Sorting, recording: Recording | None, clocks: dict[str, Clock], ephys: Ephys
 ) -> Sorting:
     """The sorting with its spikes in seconds on the session's clock, and the spans in which it could see them."""
-    if sorting.spikes.dtype.kind == "f" and len(sorting.observed):
-        return sorting
     if recording:
         return _on_recording(sorting, recording, clocks, ephys)
     rate = ephys.sample_rate or sorting.rate

@@ -99,7 +99,7 @@ def _session_pulses(
     """Pulses by name on the session's clock, of the auxiliary devices or else of the probes' own inputs."""
     found: dict[str, Pulses] = {}
     for device, files in recording.devices.items():
-        if (files[0].probe is not None) != probes:
+        if (files[0].probe is not None) != probes or not files[0].lines:
             continue
         lines = [
             replace(ln, threshold=_lookup(ephys.thresholds, device, ln, ln.threshold))
@@ -153,26 +153,33 @@ def _log_clock(log: Log, recording: Recording, timeline: Timeline, config: Confi
     return attempt(timeline.pulses)
 
 
-def align(sources: Sources, config: Config) -> Timeline:
-    """Put the sources on one clock, or raise `AlignmentError`."""
+def align(sources: Sources, config: Config, stored: Timeline | None = None) -> Timeline:
+    """Put the sources on one clock, which is that of `stored` if it has a recording, or raise `AlignmentError`."""
     log, recording = sources.log, sources.recording
-    timeline = Timeline(log, recording, remarks=list(log.remarks) if log else [])
+    timeline = stored or Timeline(None, None)
+    timeline.log = log
+    timeline.remarks += log.remarks if log else []
     if recording:
         timeline.recording = recording = _with_measured_rates(recording, config.ephys.rates)
         _check_line_names(recording, config.ephys)
         timeline.remarks += recording.remarks
         timeline.clocks = _device_clocks(recording, timeline.remarks)
         timeline.pulses = _session_pulses(recording, timeline.clocks, config.ephys, probes=False)
-        if log:
-            try:
-                timeline.clocks[LOG] = _log_clock(log, recording, timeline, config)
-            except AlignmentError as error:
-                raise AlignmentError(
-                    f"{log.paths[0]}: cannot be aligned to the recording: {error}."
-                ) from None
-            timeline.log = log.retimed(timeline.clocks[LOG])
+    recording = timeline.recording
+    if log and recording:
+        try:
+            timeline.clocks[LOG] = _log_clock(log, recording, timeline, config)
+        except AlignmentError as error:
+            raise AlignmentError(f"{log.paths[0]}: cannot be aligned to the recording: {error}.") from None
+        timeline.log = log.retimed(timeline.clocks[LOG])
     for sorting in sources.sortings:
-        if log and not recording and sorting.path not in log.paths:
+        if log and sorting.path in log.spike_folders:
+            clock = timeline.clocks.get(LOG, Clock())
+            timeline.sortings.append(
+                replace(sorting, spikes=clock(sorting.spikes), observed=clock(sorting.observed))
+            )
+            continue
+        if log and not recording:
             raise AlignmentError(
                 f"{sorting.path}: the spikes and the log have different clocks, and only the recording ties "
                 "them together. Add its SpikeGLX folder (--no-raw leaves out the traces)."

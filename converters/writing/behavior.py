@@ -16,7 +16,7 @@ from trialwise.task import OUTCOMES, Task
 from ..records import Log, Pulses
 
 _OUTCOME_MEANINGS = " ".join(f"{name}: {meaning}" for name, (_, meaning) in OUTCOMES.items())
-_TRIAL_COLUMNS = {
+TRIAL_COLUMNS = {
     "start_time": "When the trial began, in seconds.",
     "stop_time": "When the trial ended, in seconds.",
     "trial_type": "The kind of trial.",
@@ -56,7 +56,7 @@ def add_trials(nwbfile: NWBFile, log: Log, task: Task | None) -> None:
         "trials",
         f"Trials read from {log.format}.{ordinal}",
         _lasting(log.trials),
-        times | _TRIAL_COLUMNS,
+        times | TRIAL_COLUMNS,
         kind=TaskTrials,
         task_name=task.name if task else None,
     )
@@ -102,11 +102,29 @@ def add_settings(nwbfile: NWBFile, settings: dict[str, Any]) -> None:
     )
 
 
-def _add_events(nwbfile: NWBFile, name: str, description: str, times: np.ndarray, columns: list[Any]) -> None:
-    stamps = TimestampVectorData(name="timestamp", description="Seconds on the session's clock.", data=times)
+def _add_events(
+    nwbfile: NWBFile,
+    name: str,
+    description: str,
+    times: np.ndarray,
+    columns: list[Any],
+    pulses: Pulses | None = None,
+) -> None:
+    stamps = TimestampVectorData(
+        name="timestamp",
+        description="Seconds on the session's clock.",
+        data=times,
+        resolution=pulses and pulses.resolution,
+    )
     name = nwb_name(name, nwbfile.events)
     nwbfile.add_events_table(
-        EventsTable(name=name, description=description, id=np.arange(len(times)), columns=[stamps, *columns])
+        EventsTable(
+            name=name,
+            description=description,
+            source_description=pulses and f"{pulses.device} {pulses.line}",
+            id=np.arange(len(times)),
+            columns=[stamps, *columns],
+        )
     )
 
 
@@ -125,4 +143,4 @@ def add_pulses(nwbfile: NWBFile, name: str, pulses: Pulses) -> None:
         data=pulses.falls - pulses.rises,
     )
     description = f"Pulses on {pulses.line} of {pulses.device}, timed by their first high sample."
-    _add_events(nwbfile, name, description, pulses.rises, [durations])
+    _add_events(nwbfile, name, description, pulses.rises, [durations], pulses)

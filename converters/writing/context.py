@@ -1,9 +1,7 @@
 """What a file says about its session: subject, task, curriculum and provenance."""
 
-import json
 import uuid
 from datetime import datetime, time
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,11 +11,10 @@ from pynwb.file import Subject
 
 import trialwise
 from trialwise.columns import to_table
-from trialwise.schema import Curriculum, Provenance, TaskDefinition
+from trialwise.schema import Curriculum, TaskDefinition
 from trialwise.task import Task
 
 from ..metadata import Metadata, Place
-from ..timing.clock import Clock
 
 _NWB_SUBJECT_FIELDS = ("species", "sex", "age", "genotype", "strain", "description")
 _TRIAL_TYPES = {
@@ -46,19 +43,10 @@ _HISTORY = {
     "date": "Its start, in ISO 8601; empty if unknown.",
     "stage": "The stage in which it ended.",
     "stage_source": "stated, logged, inferred or unknown.",
+    "status": "The last milestone reached by then.",
     "n_trials": "Its number of trials.",
     "fraction_correct": "Its share of correct trials.",
     "rule_met": "Whether the stage's rule held at its end.",
-}
-_CLOCKS = {
-    "device": "The device, or 'log' for the behaviour rig.",
-    "method": "What tied it to the session's clock.",
-    "offset": "The session time, in seconds, at which the device's clock read zero.",
-    "drift_ppm": "How much faster the session's clock runs, in parts per million.",
-    "residual": "The root mean square error of the matched edges, in seconds.",
-    "max_residual": "Their largest error, in seconds.",
-    "wander": "The largest correction added to the straight line, in seconds.",
-    "n_matched": "The number of edges in the fit.",
 }
 
 
@@ -108,75 +96,41 @@ def task_definition(task: Task) -> Any:
     return TaskDefinition(
         task_name=task.name,
         definition=task.model_dump_json(exclude_defaults=True),
-        trial_types=_table("trial_types", "The task's trial types.", kinds, _TRIAL_TYPES),
-        stimuli=_table("stimuli", "The timed stimuli of each trial type.", timed, _STIMULI),
+        trial_types=rows_table("trial_types", "The task's trial types.", kinds, _TRIAL_TYPES),
+        stimuli=rows_table("stimuli", "The timed stimuli of each trial type.", timed, _STIMULI),
     )
 
 
-def _table(name: str, description: str, rows: Any, columns: dict[str, str]) -> Any:
+def rows_table(name: str, description: str, rows: Any, columns: dict[str, str]) -> Any:
     return (
         to_table(name, description, pd.DataFrame(rows, columns=list(columns)), columns) if len(rows) else None
     )
 
 
-def curriculum(place: Place, task: Task | None) -> Any:
-    stages = [(place.stage, "", "", "")]
-    if task and place.curriculum:
-        stages = [
-            (
-                stage.name,
-                stage.description,
-                ", ".join(block.trials if block else []),
-                "; ".join(map(str, stage.advance)),
-            )
-            for stage in task.curricula[place.curriculum]
-            for block in [stage.block or task.block]
-        ]
-    history = [] if place.history is None else place.history
+def _curriculum(place: Place, task: Task | None) -> Any:
+    stages = [
+        (
+            stage.name,
+            stage.description,
+            ", ".join(block.trials if block else []),
+            "; ".join(map(str, stage.advance)),
+        )
+        for stage in (task.curricula.get(place.curriculum, []) if task else [])
+        for block in [stage.block or (task and task.block)]
+    ]
     return Curriculum(
         curriculum_name=place.curriculum or "unnamed",
         stage=place.stage,
         stage_source=place.source,
+        status=place.status,
         session_number=place.number,
-        stages=_table("stages", "The stages of training, in order.", stages, _STAGES),
-        history=_table("history", "The subject's sessions up to this one.", history, _HISTORY),
+        stages=rows_table("stages", "The stages of training, in order.", stages, _STAGES),
+        history=rows_table("history", "The subject's sessions up to this one.", place.history, _HISTORY),
     )
 
 
-def provenance(
-    metadata: Metadata,
-    files: list[tuple[Path, str]],
-    clocks: dict[str, Clock],
-    remarks: list[str],
-    *,
-    ordinal: bool = False,
-    raw_identifier: str | None = None,
-) -> Any:
-    fits = [
-        (
-            name,
-            c.method,
-            c.offset,
-            1e6 * (c.scale - 1),
-            c.residual,
-            c.max_residual,
-            np.abs(c.wander[1]).max(initial=0),
-            c.n_matched,
-        )
-        for name, c in clocks.items()
-    ]
-    # Names only: a path would publish the lab's user names and folders.
-    sources = [(path.absolute().name, kind) for path, kind in files]
-    own_fields = subject_fields(metadata)[1]
-    return Provenance(
-        start_time_precision=metadata.precision,
-        ordinal_times=ordinal,
-        raw_identifier=raw_identifier,
-        fingerprint=metadata.fingerprint,
-        remarks=remarks or None,
-        subject_fields=json.dumps(own_fields, default=str) if own_fields else None,
-        sources=_table(
-            "sources", "The files that were read.", sources, {"file": "Its name.", "format": "Its format."}
-        ),
-        clocks=_table("clocks", "How each device's clock maps to the session's.", fits, _CLOCKS),
-    )
+def add_training(nwbfile: NWBFile, metadata: Metadata) -> None:
+    if metadata.task:
+        nwbfile.add_lab_meta_data(task_definition(metadata.task))
+    if metadata.place:
+        nwbfile.add_lab_meta_data(_curriculum(metadata.place, metadata.task))

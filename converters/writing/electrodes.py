@@ -42,6 +42,9 @@ def add_electrodes(
     if not frames:
         return pd.DataFrame(columns=[*_SITE, "shank"])
     sites = pd.concat(frames).drop_duplicates(_SITE).sort_values(_SITE, kind="stable", ignore_index=True)
+    if nwbfile.electrodes is not None:
+        # An amended file has these rows already, in this order.
+        return sites
     sites["location"] = [locations.get(name, UNKNOWN_LOCATION) for name in sites["group_name"]]
 
     groups = {}
@@ -116,7 +119,7 @@ def peak_rows(sites: pd.DataFrame, sorting: Sorting, sorted_file: Segment | None
         if sorting.sites is not None:
             columns = _recorded_columns(sorting.sites, sorted_file.probe.sites)
             rows = rows.iloc[:0] if columns is None else rows.iloc[columns].set_axis(sorting.sites.index)
-    elif sorting.sites is not None:
+    elif sorting.sites is not None and len(sites):
         rows = pd.Series(rows_of(sites, sorting.sites, sorting.device), index=sorting.sites.index)
     peaks = sorting.units.get("peak_channel", np.full(len(sorting.units), -1))
     return rows.reindex(peaks, fill_value=-1).to_numpy()

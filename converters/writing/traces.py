@@ -7,14 +7,13 @@ hand HDF5 finished chunks, which any reader inflates as usual.
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import h5py
 import numpy as np
 from isal import isal_zlib
 
-from trialwise.safe_write import sync
+from trialwise.safe_write import open_partial, sync
 from trialwise.work import n_workers, progress
 
 from ..records import Segment
@@ -47,20 +46,6 @@ def encode_chunk(samples: np.ndarray, shape: tuple[int, int]) -> bytes:
     np.copyto(planes[0], chunk, casting="unsafe")
     np.copyto(planes[1], np.right_shift(chunk, 8, out=chunk), casting="unsafe")
     return isal_zlib.compress(planes.data, 1)
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
-    """After a failed write HDF5 fails to close as well, which must not hide the cause."""
-    file = h5py.File(path, "r+", locking=False)
-    try:
-        yield file
-        file.flush()
-    except RuntimeError as error:
-        raise OSError(str(error)) from error
-    finally:
-        with suppress(OSError, RuntimeError):
-            file.close()
 
 
 @contextmanager
@@ -113,7 +98,7 @@ def fill_traces(path: Path, files: Sequence[tuple[Segment, Targets]], jobs: int 
     total = sum(2 * segment.n_samples * segment.n_columns for segment, _ in files)
     n_threads = min(n_workers(jobs), jobs or _MAX_THREADS)
     with (
-        _opened(path) as file,
+        open_partial(path) as file,
         progress("Writing traces", total) as advance,
         _flushing(path),
         ThreadPoolExecutor(n_threads) as pool,

@@ -57,7 +57,10 @@ def add_units(
     nwbfile: NWBFile, sortings: list[Sorting], recording: Recording | None, sites: pd.DataFrame
 ) -> None:
     """Add every sorting's units. Ids are cluster ids, raised by a multiple of 10,000 for later sortings."""
-    rows = [peak_rows(sites, s, recording.devices[s.device][0] if recording else None) for s in sortings]
+    rows = [
+        peak_rows(sites, s, recording.devices.get(s.device, [None])[0] if recording else None)
+        for s in sortings
+    ]
     units = pd.concat(
         [_described(s, sites, own) for s, own in zip(sortings, rows, strict=True)], ignore_index=True
     )

@@ -71,10 +71,8 @@ curricula:
     - {measure: streak, above: 20, sessions: 2}
   - &full_task
     name: full_task
-    description: Match and non-match trials. Above 70% correct the subject is proficient.
+    description: Match and non-match trials, and on some days one probe in each block.
     block: {trials: [SS, SS, SL, LS]}
-    advance:
-    - {measure: correct, above: 0.7}
   sl_only:
   - {<<: *shaping_1, block: &sl {trials: [SL, SL, SL, SL]}}
   - {<<: *shaping_2, block: *sl}
@@ -86,3 +84,9 @@ curricula:
   - {<<: *shaping_3, block: *ls}
   - *full_task
   none: [*full_task]
+
+milestones:
+- name: proficient
+  description: The level at which probes were implanted.
+  criteria:
+  - {measure: correct, where: {stage: [full_task]}, above: 0.7}
