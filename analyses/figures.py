@@ -10,11 +10,12 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 
 #: Okabe and Ito's colours, which stay distinct with every common colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 _STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": "medium",
@@ -80,7 +81,7 @@ def draw_means(axes: Axes, table: Any, x: str, y: str, colour: Any) -> None:
     """The mean of `y` over subjects at each whole `x`, with its standard error."""
     values = table.groupby([x, "subject"])[y].mean().groupby(x)
     draw_band(axes, values.mean().index, values.mean(), values.sem(), colour, marker=".")
-    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    axes.locator_params("x", integer=True)
 
 
 def shared_legend(figure: Figure, palette: dict[Any, Any], title: str | None, least: int = 2) -> None:

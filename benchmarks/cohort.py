@@ -16,6 +16,7 @@ from measure import call, process, trialwise
 from scipy.io import loadmat, savemat
 
 import trialwise as tw
+from trialwise import schema  # noqa: F401  (spares pynwb from loading the extension anew for each file)
 
 
 def plain_convert(source: Path, output: Path) -> None:
@@ -33,9 +34,9 @@ def plain_convert(source: Path, output: Path) -> None:
                 io.write(nwbfile)
 
 
-def plain_load(folder: Path) -> pd.DataFrame:
+def plain_load(paths: list[Path]) -> pd.DataFrame:
     frames = []
-    for path in folder.glob("*.nwb"):
+    for path in paths:
         with pynwb.NWBHDF5IO(path) as io:
             frames.append(io.read().trials.to_dataframe())
     return pd.concat(frames)
@@ -68,8 +69,11 @@ if __name__ == "__main__":
         converting, loading = ours(source, folder / "ours")
         peer = once(plain_convert, source, folder / "plain")
         print(f"add_trial script {peer:.1f} s: {peer / converting:.1f}x")
-        peer = once(plain_load, folder / "ours")
-        print(f"NWBHDF5IO loop over the same files {peer:.1f} s: {peer / loading:.1f}x")
+        peer = once(plain_load, list((folder / "plain").iterdir()))
+        print(f"NWBHDF5IO loop over that script's smaller files {peer:.1f} s: {peer / loading:.1f}x")
+        sample = sorted((folder / "ours").iterdir())[::14]
+        peer, own = once(plain_load, sample), once(tw.load_trials, sample)
+        print(f"NWBHDF5IO loop over {len(sample)} of trialwise's files {peer:.1f} s: {peer / own:.1f}x")
         if "--large" in sys.argv:
             for path in source.glob("*.mat"):
                 data = loadmat(path, simplify_cells=True)[path.stem]

@@ -35,7 +35,8 @@ if __name__ == "__main__":
             3,
         )
         print(
-            f"Phy folder: {ours[0]:.2f} s, {ours[1]:.0f} MB against {theirs[0]:.2f} s, {theirs[1]:.0f} MB: {theirs[0] / ours[0]:.1f}x"
+            f"Phy folder: {ours[0]:.2f} s, {ours[1]:.0f} MB against {theirs[0]:.2f} s, {theirs[1]:.0f} MB: "
+            f"{theirs[0] / ours[0]:.1f}x"
         )
 
         events = 5 + 4.9 * np.arange(800) + rng.uniform(0, 0.5, 800)
@@ -51,6 +52,7 @@ if __name__ == "__main__":
         )
         time, peer = call(activity), call(lambda: nap.build_tensor(group, windows, 0.02), 3)
         print(
-            f"activity(), with reading: {time:.3f} s against {peer:.2f} s from memory: {peer / time:.1f}x; equal counts: {equal}"
+            f"activity(), with reading: {time:.3f} s against {peer:.2f} s from memory: "
+            f"{peer / time:.1f}x; equal counts: {equal}"
         )
     print(f"trialwise --help: {process(trialwise('--help'), 5)[0]:.2f} s")

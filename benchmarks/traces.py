@@ -53,7 +53,8 @@ def run(folder: Path, name: str, seconds: int, with_peer: bool) -> None:
             [sys.executable, Path(__file__).with_name("neuroconv_peer.py"), "spikeglx", source, theirs]
         )
         print(
-            f"{name} {seconds} s  NeuroConv {peer:6.2f} s {memory:5.0f} MB, file {theirs.stat().st_size / 1e6:.0f} MB: {peer / time:.1f}x"
+            f"{name} {seconds} s  NeuroConv {peer:6.2f} s {memory:5.0f} MB, "
+            f"file {theirs.stat().st_size / 1e6:.0f} MB: {peer / time:.1f}x"
         )
         starts = np.random.default_rng(1).integers((seconds - 10) * RATE, size=8)
         for label, length, channels in (

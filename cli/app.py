@@ -198,9 +198,8 @@ def check(
         levels = [finding.level for finding in findings]
         blocked |= "blocking" in levels
         verdict = "NOT ready for DANDI" if "blocking" in levels else "ready for DANDI"
-        print(
-            f"{path}: {verdict} ({count(levels.count('warning'), 'warning')}, {count(levels.count('suggestion'), 'suggestion')})"
-        )
+        tallies = ", ".join(count(levels.count(level), level) for level in ("warning", "suggestion"))
+        print(f"{path}: {verdict} ({tallies})")
         for finding in findings:
             if suggestions or finding.level != "suggestion":
                 print(f"  {finding.level}: {finding.message} [{finding.check}]")

@@ -1,5 +1,6 @@
 """What the commands print besides their results: progress, warnings and errors."""
 
+import io
 import sys
 import warnings
 from collections.abc import Iterator
@@ -43,6 +44,8 @@ def _bars() -> Iterator[None]:
 @contextmanager
 def for_people() -> Iterator[None]:
     """Show progress on a terminal, warnings as plain lines, and a user's mistake without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         usual = warnings.showwarning

@@ -180,6 +180,11 @@ def apply_mapping(log: Log, behavior: Behavior, task: Task | None) -> Log:
     mapped |= {
         name: _respelled(mapped[name], known) for name, known in vocabularies.items() if name in mapped
     }
+    if task and (unknown := set(mapped.get("choice", ())) - {"", NO_CHOICE, *task.choices}):
+        raise TrialwiseError(
+            f"{log.paths[0]}: choice holds {listing(sorted(unknown), 8)}, but task {task.name} knows only "
+            f"{listing([*task.choices, NO_CHOICE])}. Translate the values under behavior.columns.choice in the config."
+        )
     if task and "trial_type" in mapped and "choice" in mapped and "outcome" not in mapped:
         pairs = list(zip(mapped["trial_type"], mapped["choice"], strict=True))
         outcomes = {pair: task.outcome(*pair) for pair in set(pairs)}

@@ -115,6 +115,8 @@ def read_subjects(path: Path) -> dict[str, Subject]:
     fields = [standard_field(name) for name in table]
     if fields.count("id") != 1:
         raise TrialwiseError(f"{path}: one column must be named subject or id. It has: {listing(table)}.")
+    if table.empty:
+        raise TrialwiseError(f"{path}: the table has a header and no subjects.")
     table = table.set_axis(fields, axis=1).astype(object)
     if "date_of_birth" in table:
         born = table["date_of_birth"].notna()

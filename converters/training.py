@@ -69,7 +69,8 @@ def stated_stage(metadata: Metadata, config: Config) -> str | None:
     spelled = {known.name.lower(): known.name for known in metadata.task.curriculum(curriculum)[1]}
     if stage.lower() not in spelled:
         raise TrialwiseError(
-            f"Curriculum '{curriculum}' of {metadata.task.name} has no stage '{stage}'. It has: {listing(spelled.values())}."
+            f"Curriculum '{curriculum}' of {metadata.task.name} has no stage '{stage}'. "
+            f"It has: {listing(spelled.values())}."
         )
     return spelled[stage.lower()]
 
@@ -130,7 +131,7 @@ def place_sessions(entries: Iterable[Entry], config: Config, *, with_history: bo
     for entry in entries:
         own = entry.metadata
         courses.setdefault(
-            (own.subject.id, own.task and own.task.name, curriculum_of(own, config)), []
+            (own.subject.id, own.task.name if own.task else None, curriculum_of(own, config)), []
         ).append(entry)
     for (_, _, curriculum), course in courses.items():
         _follow(course, course[0].metadata.task, curriculum, with_history)

@@ -80,7 +80,11 @@ def by_subject(sessions: Iterable[Session], *, copies: bool = False) -> dict[str
 def tracking_input(session: Session) -> tuple[pd.DataFrame, str | None]:
     """The session as `curriculum.track` takes it. An inferred stage is left to be inferred afresh."""
     source = session.curriculum.get("stage_source")
-    trials = session.trials.drop(columns="stage", errors="ignore") if source in (INFERRED, STATED) else session.trials
+    trials = (
+        session.trials.drop(columns="stage", errors="ignore")
+        if source in (INFERRED, STATED)
+        else session.trials
+    )
     return trials, session.stage if source == STATED else None
 
 

@@ -75,7 +75,7 @@ _OTHERS: dict[str, Callable[[_Rows], float]] = {
 }
 
 
-def _worst(criterion: Criterion, values: Sequence[float] | np.ndarray) -> np.ndarray:
+def _worst(criterion: Criterion, values: Sequence[float | np.ndarray]) -> np.ndarray:
     return np.min(values, axis=0) if criterion.below is None else np.max(values, axis=0)
 
 

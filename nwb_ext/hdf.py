@@ -38,7 +38,9 @@ def values(dataset: h5py.Dataset) -> np.ndarray:
     """A whole dataset, with text decoded and each object reference replaced by its target's name."""
     dtype = dataset.dtype
     if h5py.check_string_dtype(dtype):
-        return dataset.asstr("utf-8", errors="replace")[()]
+        # Columns repeat a few labels, so each is decoded once.
+        codes, labels = pd.factorize(dataset[()].ravel())
+        return np.array([plain(label) for label in labels], dtype=object)[codes].reshape(dataset.shape)
     if h5py.check_ref_dtype(dtype):
         names = [dataset.file[reference].name.rpartition("/")[2] for reference in dataset[()]]
         return np.array(names, dtype=object)

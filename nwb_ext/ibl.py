@@ -101,8 +101,9 @@ def shared_columns(trials: pd.DataFrame) -> tuple[dict[str, np.ndarray], list[st
             "its choices have the opposite sign to its layout's, as the rewards show; they were turned round."
         )
     elif agreement < 0.9:
+        best = max(agreement, 1 - agreement)
         raise ValueError(
-            f"under either sign, its choices agree with the rewards on at most {max(agreement, 1 - agreement):.0%} of trials"
+            f"under either sign, its choices agree with the rewards on at most {best:.0%} of trials"
         )
     correct = np.where(side == 0, rewarded, choice == side)
     columns = {

@@ -5,9 +5,10 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
@@ -97,11 +98,21 @@ def _in_memory(path: Path, content: bytes = b"") -> Iterator["h5py.File"]:
     path.write_bytes(image.getbuffer())
 
 
+@lru_cache(maxsize=1)
+def _type_map(namespaces: tuple[str, ...]) -> Any:
+    """pynwb would copy its type map for every file, which is a seventh of the cost of a small one."""
+    from pynwb import get_type_map
+
+    return get_type_map()
+
+
 def write_nwb(path: Path, nwbfile: "NWBFile") -> None:
     """Write to a temporary name that `staged` gave."""
-    from pynwb import NWBHDF5IO
+    import pynwb
+    from hdmf.build import BuildManager
 
-    with _in_memory(path) as file, NWBHDF5IO(file=file, mode="w") as io:
+    manager = BuildManager(_type_map(tuple(pynwb.available_namespaces())))
+    with _in_memory(path) as file, pynwb.NWBHDF5IO(file=file, mode="w", manager=manager) as io:
         io.write(nwbfile)
 
 

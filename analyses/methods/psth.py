@@ -114,7 +114,12 @@ def _draw(result: Result, figure: "Figure") -> None:
             trials = session.activity(
                 align=events, window=window, bin_size=result.parameters["bin_size"], units=[unit]
             )
-            top.imshow(trials.data[:, :, 0], aspect="auto", cmap="Greys", extent=(*window, len(events), 0))
+            top.imshow(
+                trials.data[:, :, 0],
+                aspect="auto",
+                cmap="Greys",
+                extent=(window[0], window[1], len(events), 0),
+            )
             top.set_ylabel("Trial")
         top.set_title(f"Unit {unit}" + (f" of {session.session_id}" if len(result.sessions) > 1 else ""))
         for label, mean, error in zip(conditions, rate.data, sem.data, strict=True):

@@ -121,7 +121,8 @@ def probe_responses(sessions: list[Session], *, n_shuffles: int = 1000, seed: in
         raise TrialwiseError("n_shuffles must lie between 1 and 1,000,000.")
     rows = []
     for subject, own in by_subject(sessions).items():
-        rng, totals, probes = np.random.default_rng(seed), {}, set()
+        rng, probes = np.random.default_rng(seed), set()
+        totals: dict[str, np.ndarray] = {}
         for session in filter(_has_probes, in_turn(own)):
             choices = session.column("choice").to_numpy()
             conditions = {

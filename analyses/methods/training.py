@@ -59,7 +59,8 @@ def curriculum(sessions: list[Session], *, task: str | None = None) -> Result:
     task
         A task to use in place of the one in the files.
     """
-    rows, order = [], {}
+    rows = []
+    order: dict[str, None] = {}
     for rules, name, course, standings in _courses(sessions, task):
         order |= dict.fromkeys(_goals(rules, name)[0])
         for day, (session, s) in enumerate(zip(course, standings, strict=True), 1):
@@ -96,7 +97,7 @@ def _draw_timeline(result: Result, figure: "Figure") -> None:
         figure.legend(loc="outside right lower", title="reached")
     axes.set_yticks(range(len(subjects)), subjects)
     axes.set(xlabel="Day", ylim=(len(subjects) - 0.4, -0.6))
-    axes.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
+    axes.locator_params("x", integer=True, min_n_ticks=1)
     shared_legend(figure, palette, "stage", least=1)
 
 

@@ -47,6 +47,11 @@ def _trial_structs(node: Any) -> list[Mapping[str, Any]]:
     return [node] if "States" in node else []
 
 
+def _structs(trials: list[Mapping[str, Any]], name: str) -> list[Mapping[str, Any]]:
+    """A trial in which nothing fired has no Events, or an empty array in their place."""
+    return [trial[name] if isinstance(trial.get(name), Mapping) else {} for trial in trials]
+
+
 def _timestamps(data: Mapping[str, Any], name: str, n_trials: int, remarks: list[str]) -> np.ndarray:
     times = np.asarray(data[name], dtype=float).ravel()
     if len(times) < n_trials:
@@ -101,10 +106,7 @@ def read_bpod(path: Path, variables: Mapping[str, Any]) -> Log:
         remarks: list[str] = []
         starts = _timestamps(data, "TrialStartTimestamp", len(trials), remarks)
         ended = np.size(data.get("TrialEndTimestamp", ())) >= len(trials)
-        states, events = (
-            [trial[part] if isinstance(trial.get(part), Mapping) else {} for trial in trials]
-            for part in ("States", "Events")
-        )
+        states, events = _structs(trials, "States"), _structs(trials, "Events")
         stops = _timestamps(data, "TrialEndTimestamp", len(trials), remarks) if ended else None
 
         own = {name: value for name, value in data.items() if name not in _STRUCTURE | _SESSION_WIDE}

@@ -75,7 +75,8 @@ def typed(cells: np.ndarray, where: str, as_text: bool) -> np.ndarray:
     texts = pd.Series(distinct, dtype=str).str.strip()
     lower = texts.str.lower()
     known = ~lower.isin({""} if as_text else _MISSING).to_numpy()
-    values = np.where(known, texts.to_numpy(dtype=object), None)
+    values = texts.to_numpy(dtype=object, copy=True)
+    values[~known] = None
     if as_text:
         return values[codes]
     if known.any() and lower[known].isin(_BOOLEANS).all():
@@ -105,7 +106,7 @@ def to_frame(
                 f"{path}: row {number} has {len(row)} cells under a header of {len(header)}. "
                 "Put quotes around values that contain the separator."
             )
-        if "".join(row).strip() and row != rows[start]:
+        if "".join(row).strip(" \t\xa0`") and row != rows[start]:
             body.append(row if len(row) == len(header) else (row + [""] * len(header))[: len(header)])
     cells = np.array(body, dtype=object).reshape(len(body), len(header))
     columns = {}

@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from trialwise.errors import TrialwiseError
 
@@ -71,10 +71,8 @@ def read_pybpod(path: Path) -> list[Log]:
     if timed:
         starts, stops = np.array([trial.span for trial in trials]).T
     else:
-        starts, stops = (
-            np.array([(datetime.fromisoformat(t.pc_time) - started).total_seconds() for t in trials]),
-            None,
-        )  # type: ignore[operator]
+        moments = pd.to_datetime([started, *parse_dates(trial.pc_time for trial in trials)])
+        starts, stops = (moments[1:] - moments[0]).total_seconds().to_numpy(), None
         remarks.append(
             "it lacks TRIAL-BPOD-TIME, so trials start at the PC's time, which can be milliseconds late."
         )

@@ -30,7 +30,8 @@ def is_pycontrol(_: Path, head: bytes) -> bool:
 
 
 def _version_1(lines: list[str]) -> _Content:
-    content, codes = _Content(), {}
+    content = _Content()
+    codes: dict[str, tuple[str, str]] = {}
     for line in lines:
         letter, _, rest = line.partition(" ")
         if letter == "I":

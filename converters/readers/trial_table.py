@@ -1,7 +1,7 @@
 """Any table with one row per trial, holding one session or many."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime
 from pathlib import Path
 
@@ -67,6 +67,21 @@ def _roles(frame: pd.DataFrame, path: Path, config: Config) -> dict[str, str]:
     return roles
 
 
+def _odd_one(texts: Iterable[str]) -> str:
+    """The text that looks least like a plain number."""
+    return max(texts, key=lambda text: (not re.fullmatch(r"[+-]?\d*[.,]?\d+", text, re.ASCII), len(text)))
+
+
+def _refuse_mistyped_numbers(values: pd.Series) -> None:
+    """A column that is mostly numbers must not turn into labels because of one cell such as '(0.5)'."""
+    if values.dtype.kind not in "biuf" and len(texts := values.dropna().astype(str)):
+        numeric = pd.to_numeric(texts, errors="coerce").notna()
+        if numeric.mean() > 0.5 and (doubtful := ~numeric & texts.str.contains(r"[\d#]")).any():
+            raise ValueError(
+                f"column '{values.name}' holds '{_odd_one(texts[doubtful])}' among numbers; correct it"
+            )
+
+
 def _seconds(values: pd.Series, unit: str) -> tuple[np.ndarray, datetime | None]:
     """Times in seconds. Dates with times count from the first one's midnight, which is returned too."""
     if values.dtype.kind in "iuf":
@@ -75,7 +90,7 @@ def _seconds(values: pd.Series, unit: str) -> tuple[np.ndarray, datetime | None]
     if texts.str.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?").all():
         return pd.to_timedelta(texts).dt.total_seconds().reindex(values.index).to_numpy(), None
     if wrong := [text for text in texts if not re.search(r"\d:\d\d", text)]:
-        example = next((text for text in wrong if not re.fullmatch(r"[\d.eE+-]+", text)), wrong[0])
+        example = _odd_one(wrong)
         raise ValueError(f"column '{values.name}' holds '{example}', which is not a time")
     moments = pd.Series(parse_dates(texts), texts.index, dtype=object)
     midnight = moments.iloc[0].replace(hour=0, minute=0, second=0, microsecond=0)
@@ -91,13 +106,13 @@ def _span(
     both = pd.concat(
         [trials[roles[role]] for role in ("start_time", "stop_time") if role in roles], ignore_index=True
     )
-    times, zero = _seconds(both, unit)
+    times, zero = _seconds(both.rename(roles["start_time"]), unit)
     if zero:
         zero, times = zero + pd.Timedelta(seconds=times[0]).to_pytimedelta(), times - times[0]
     starts, stops = times[: len(trials)], times[len(trials) :]
-    if np.isnan(starts).any():
+    if not np.isfinite(starts).all():
         raise ValueError(
-            f"data row {trials.index[np.isnan(starts).argmax()] + 1} has no '{roles['start_time']}'"
+            f"data row {trials.index[np.isfinite(starts).argmin()] + 1} has no number under '{roles['start_time']}'"
         )
     if (backwards := np.flatnonzero(np.diff(starts) < 0)).size:
         raise ValueError(
@@ -132,7 +147,7 @@ def _sessions(frame: pd.DataFrame, roles: dict[str, str]) -> Iterator[tuple[dict
         trials = frame.iloc[rows]
         if (
             "trial" in roles
-            and trials[roles["trial"]].dtype.kind in "iu"
+            and trials[roles["trial"]].dtype.kind in "iuf"
             and trials[roles["trial"]].is_unique
         ):
             trials = trials.sort_values(roles["trial"])
@@ -216,5 +231,10 @@ def read_trial_table(path: Path, config: Config, named: bool) -> list[Log]:
         name = "_".join(
             [path.absolute().parent.name] * plain + [path.stem] + [sheet] * (len(fitting or sheets) > 1)
         )
-        logs += [_log(path, name, key, trials, roles, config) for key, trials in _sessions(frame, roles)]
+        try:
+            for column in (column for column in frame if bare(column) in ("stimulus", "prior")):
+                _refuse_mistyped_numbers(frame[column])
+            logs += [_log(path, name, key, trials, roles, config) for key, trials in _sessions(frame, roles)]
+        except ValueError as error:
+            raise TrialwiseError(f"{path}: {error}.") from None
     return logs

@@ -82,7 +82,7 @@ def _judge(
     luck = max(
         np.mean(nearest(pulses, times[inside] + shift * tolerance)[1] < tolerance) for shift in (7.3, -19.1)
     )
-    luck = min(max(luck, 2 * tolerance * len(pulses) / np.ptp(pulses)), 1)
+    luck = np.clip(luck, 2 * tolerance * len(pulses) / np.ptp(pulses), 1)
     ways = math.lgamma(match.expected + 1) - math.lgamma(found + 1) - math.lgamma(match.expected - found + 1)
     if ways + (found - 2) * math.log(luck) + math.log(len(anchors) * len(pulses)) > math.log(1e-3):
         return f"{found} matches among {len(pulses)} pulses could be chance"

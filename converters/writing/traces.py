@@ -5,8 +5,9 @@ hand HDF5 finished chunks, which any reader inflates as usual.
 """
 
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,10 +22,11 @@ from ..timing.edges import read_rows
 
 # Sixteen channels keep a channel's earlier samples close enough for deflate to use, and a time slice to few chunks.
 CHUNK_CHANNELS = 16
-_BLOCK_BYTES = 13_000_000
+_BLOCK_BYTES = 6_000_000
 _MAX_THREADS = 8
 
 Targets = Sequence[tuple[str, range]]
+Chunks = list[tuple[str, tuple[int, int], bytes]]
 
 
 def chunk_shape(segment: Segment, n_channels: int) -> tuple[int, int]:
@@ -66,37 +68,26 @@ def _flushing(path: Path) -> Iterator[None]:
         flusher.result()
 
 
+def _encode_block(
+    segment: Segment, targets: Targets, start: int, scratch: threading.local
+) -> tuple[int, Chunks]:
+    """The number of bytes read from `start` on, and the chunks that they make."""
+    shape = (chunk_shape(segment, 1)[0], segment.n_columns)
+    if not hasattr(scratch, "buffer") or scratch.buffer.shape != shape:
+        scratch.buffer = np.empty(shape, dtype="<i2")
+    rows, chunks = read_rows(segment, start, scratch.buffer), []
+    for name, columns in targets:
+        shape, own = chunk_shape(segment, len(columns)), rows[:, columns.start : columns.stop]
+        for first in range(0, len(columns), shape[1]):
+            chunks.append((name, (start, first), encode_chunk(own[:, first : first + shape[1]], shape)))
+    return rows.nbytes, chunks
+
+
 def fill_traces(path: Path, files: Sequence[tuple[Segment, Targets]], jobs: int | None) -> None:
     """Stream each binary's columns into the empty datasets that its targets name."""
-    blocks = (
-        (segment, targets, start)
-        for segment, targets in files
-        for start in range(0, segment.n_samples, chunk_shape(segment, 1)[0])
-    )
-    lock, failed = threading.Lock(), threading.Event()
-
-    def work() -> None:
-        buffer = np.empty((0, 0), dtype="<i2")
-        while not failed.is_set():
-            with lock:
-                block = next(blocks, None)
-            if block is None:
-                return
-            segment, targets, start = block
-            if buffer.shape != (shape := (chunk_shape(segment, 1)[0], segment.n_columns)):
-                buffer = np.empty(shape, dtype="<i2")
-            rows, chunks = read_rows(segment, start, buffer), []
-            for name, columns in targets:
-                shape, own = chunk_shape(segment, len(columns)), rows[:, columns.start : columns.stop]
-                for first in range(0, len(columns), shape[1]):
-                    chunks.append((name, first, encode_chunk(own[:, first : first + shape[1]], shape)))
-            with lock:
-                for name, first, chunk in chunks:
-                    datasets[name].write_direct_chunk((start, first), chunk)
-                advance(rows.nbytes)
-
     total = sum(2 * segment.n_samples * segment.n_columns for segment, _ in files)
-    n_threads = min(n_workers(jobs), jobs or _MAX_THREADS)
+    n_threads, scratch = min(n_workers(jobs), jobs or _MAX_THREADS), threading.local()
+    pending: deque[Future[tuple[int, Chunks]]] = deque()
     with (
         open_partial(path) as file,
         progress("Writing traces", total) as advance,
@@ -104,11 +95,17 @@ def fill_traces(path: Path, files: Sequence[tuple[Segment, Targets]], jobs: int 
         ThreadPoolExecutor(n_threads) as pool,
     ):
         datasets = {name: file[name].id for _, targets in files for name, _ in targets}
-        workers = [pool.submit(work) for _ in range(n_threads)]
-        for worker in workers:
-            worker.add_done_callback(lambda done: failed.set() if done.exception() else None)
-        try:
-            for worker in workers:
-                worker.result()
-        finally:
-            failed.set()
+
+        # Only this thread calls HDF5, whose lasting allocations would fragment the workers' heaps.
+        def write_until(left: int) -> None:
+            while len(pending) > left:
+                n_bytes, chunks = pending.popleft().result()
+                for name, corner, chunk in chunks:
+                    datasets[name].write_direct_chunk(corner, chunk)
+                advance(n_bytes)
+
+        for segment, targets in files:
+            for start in range(0, segment.n_samples, chunk_shape(segment, 1)[0]):
+                pending.append(pool.submit(_encode_block, segment, targets, start, scratch))
+                write_until(n_threads + 1)
+        write_until(0)

@@ -42,7 +42,8 @@ recording = read_nwb_recording(raw, electrical_series_path="acquisition/imec0_ap
 sorting = read_nwb_sorting(path, sampling_frequency=30000.0, t_start=0.0)
 trough = recording.get_traces(end_frame=3_000_000, return_in_uV=True)[sorting.get_unit_spike_train(0)[:100]].mean(0)
 assert trough.min() < -80 and "trialwise" not in sys.modules and not pynwb.validate(path=raw)
-print(len(nwb.trials.to_dataframe()), len(nwb.units.to_dataframe()), len(data["trials"]), len(data["units"]), trough.argmin())
+print(len(nwb.trials.to_dataframe()), len(nwb.units.to_dataframe()))
+print(len(data["trials"]), len(data["units"]), trough.argmin())
 """
     command = [sys.executable, "-c", script, rig_nwb, rig_nwb.with_name("session_raw.nwb")]
     printed = subprocess.run(command, capture_output=True, text=True)
@@ -135,7 +136,10 @@ def test_a_drafted_config_lists_the_contents_and_works_once_filled_in(rig, tmp_p
 
 
 def test_a_config_is_read_as_people_type_it(tmp_path):
-    text = "TimeZone: europe/london\nSubjects:\n  010: {Species: mouse, Sex: female, Birth date: 3 Feb 2025, Group: no}\n"
+    text = (
+        "TimeZone: europe/london\nSubjects:\n  010: {Species: mouse, Sex: female, Birth date: 3 Feb 2025, "
+        "Group: no}\n"
+    )
     (tmp_path / "lab.yaml").write_text(text, encoding="utf-16")
     config = load_config(tmp_path / "lab.yaml")
     assert config.timezone == "Europe/London"
