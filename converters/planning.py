@@ -1,7 +1,5 @@
 """Settling each session's metadata, file name and place in training, before anything is written."""
 
-import hashlib
-import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from trialwise.errors import TrialwiseError, listing
+from trialwise.safe_write import file_stem, plain_name
 from trialwise.session import Session
 from trialwise.task import load_task
 
@@ -29,17 +28,11 @@ class Job:
     action: Action = Action.CREATE
 
 
-def _safe(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]+", "-", text).lstrip("-")
-
-
 def _file_name(metadata: Metadata) -> str:
     """Subject, start and session, in characters that every file system takes."""
     when = {"time": "%Y%m%d-%H%M%S", "date": "%Y%m%d", "unknown": ""}[metadata.precision]
     name = "_".join(filter(None, [metadata.subject.id, metadata.start.strftime(when), metadata.session_id]))
-    safe = _safe(name)[:120]
-    unique = safe == name and not name.endswith("_raw")
-    return f"{safe}.nwb" if unique else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}.nwb"
+    return f"{file_stem(name)}.nwb"
 
 
 def _refuse_misfit_options(groups: list[Group], config: Config, one: bool) -> None:
@@ -61,7 +54,7 @@ def _earlier_sessions(folder: Path, jobs: list[Job], keep_amended: bool) -> list
     """The same subjects' sessions that the folder holds from other sources. Also applies amended stages."""
     planned = {job.output.name: job for job in jobs}
     subjects = {str(job.entry.metadata.subject.id) for job in jobs}
-    prefixes = tuple(_safe(subject)[:100] for subject in subjects)
+    prefixes = tuple(plain_name(subject)[:100] for subject in subjects)
     entries = []
     for path in sorted(folder.glob("*.nwb")):
         if path.name.startswith(prefixes) and not path.stem.endswith("_raw"):

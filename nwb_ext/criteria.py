@@ -76,7 +76,7 @@ _OTHERS: dict[str, Callable[[_Rows], float]] = {
 
 
 def _worst(criterion: Criterion, values: Sequence[float | np.ndarray]) -> np.ndarray:
-    return np.min(values, axis=0) if criterion.below is None else np.max(values, axis=0)
+    return (np.min if criterion.below is None else np.max)(np.array(values), axis=0)
 
 
 def _selected(criterion: Criterion, sessions: Sequence[Trials]) -> _Rows:

@@ -1,7 +1,9 @@
 """Writing files so that a crash or a full disk never leaves a half-written one in place."""
 
 import errno
+import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +22,17 @@ if TYPE_CHECKING:
 
 LOCK_WAIT_SECONDS = 30
 _EDITED_IN_MEMORY = 1_000_000_000
+
+
+def plain_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]+", "-", text).lstrip("-")
+
+
+def file_stem(name: str) -> str:
+    """`name` in characters that every file system takes. One that had to change gains a digest, to stay unique."""
+    safe = plain_name(name)[:120]
+    unique = safe == name and not name.endswith("_raw")
+    return safe if unique else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
 
 
 def refuse_existing(*paths: Path) -> None:

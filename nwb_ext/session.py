@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .task import Task
 
 PROVENANCE = "general/provenance"
+NETWORK = "general/network"
 
 
 class Session:
@@ -177,6 +178,12 @@ class Session:
         """What the conversion found irregular in the sources."""
         remarks = self.file.get(f"{PROVENANCE}/remarks")
         return [] if remarks is None else list(hdf.values(remarks))
+
+    @cached_property
+    def weights(self) -> dict[str, np.ndarray]:
+        """A network's weights by name; empty for any other subject."""
+        members = self.file.get(NETWORK, {}).items()
+        return {name: member[()] for name, member in members if isinstance(member, h5py.Dataset)}
 
     @cached_property
     def _population(self) -> SpikingUnits | RateUnits | None:

@@ -24,19 +24,27 @@ OUTCOMES = {
 
 
 class Stimulus(Model):
-    """A stimulus that is on for a fixed span, in seconds from the trial's start."""
+    """A stimulus that is on for a fixed span, in seconds from the trial's start.
+
+    Its input to a network is `level`, times the trial's value of the variable `scaled_by`.
+    """
 
     name: str
     channel: str
     start: float = Field(ge=0)
     duration: float = Field(gt=0)
+    level: float = 1
+    scaled_by: str | None = None
 
 
 class TrialType(Model):
+    """`target` is the part of the response window in which a network is taught to respond; all by default."""
+
     description: str = ""
     correct_choice: str | None = None
     stimuli: list[Stimulus] = []
     response_window: tuple[float, float] | None = None
+    target: tuple[float, float] | None = None
     probe: bool = False
 
 
@@ -106,7 +114,8 @@ class Stage(Model):
     """A stage of training. The subject leaves it once every criterion of `advance` holds.
 
     A session can be of this stage if its trial columns hold only the `values` listed (by default, the trial
-    types of the block), and at least one of the `marks` if there are any.
+    types of the block), and at least one of the `marks` if there are any. A network spends a `share` of its
+    training here, relative to the other stages.
     """
 
     name: str
@@ -116,6 +125,7 @@ class Stage(Model):
     marks: dict[str, list[str]] = {}
     advance: list[Criterion] = []
     ends_within_session: bool = False
+    share: float = Field(1, ge=0)
 
 
 class Milestone(Model):
@@ -124,6 +134,14 @@ class Milestone(Model):
     name: str
     description: str = ""
     criteria: list[Criterion] = Field(min_length=1)
+
+
+class ForNetworks(Model):
+    """What differs when a network does the task: the trials' timing, and the defaults of its training."""
+
+    trial_duration: float | None = Field(None, gt=0)
+    trial_types: dict[str, TrialType] = {}
+    settings: dict[str, str] = {}
 
 
 class Task(Model):
@@ -135,9 +153,11 @@ class Task(Model):
     choices: list[str] = Field(min_length=1)
     trial_duration: float | None = Field(None, gt=0)
     trial_types: dict[str, TrialType] = Field(min_length=1)
+    variables: dict[str, list[float]] = {}
     block: Block | None = None
     curricula: dict[str, list[Stage]] = {}
     milestones: list[Milestone] = []
+    network: ForNetworks = ForNetworks()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -146,6 +166,13 @@ class Task(Model):
                 raise ValueError(f"trial type {name}: '{kind.correct_choice}' is not among the choices")
             if kind.response_window and kind.response_window[0] >= kind.response_window[1]:
                 raise ValueError(f"trial type {name}: the response window must end after it starts")
+        for name, kind in [*self.trial_types.items(), *self.network.trial_types.items()]:
+            if name not in self.trial_types:
+                raise ValueError(f"network.trial_types has {name}, which trial_types does not define")
+            if kind.target and kind.target[0] >= kind.target[1]:
+                raise ValueError(f"trial type {name}: the target must end after it starts")
+            if unknown := {s.scaled_by for s in kind.stimuli if s.scaled_by and not self.variables.get(s.scaled_by)}:
+                raise ValueError(f"trial type {name}: list the values of {listing(unknown)} under variables")
         blocks = [self.block]
         for name, stages in self.curricula.items():
             if not stages or len({stage.name for stage in stages}) < len(stages):
@@ -164,6 +191,16 @@ class Task(Model):
                 f"Task {self.name} has no curriculum '{name}'. It has: {listing(self.curricula)}."
             )
         return name, self.curricula[name]
+
+    def stage(self, name: str | None = None, curriculum: str | None = None) -> Stage:
+        """A stage with its block filled in; by default the last. A task without curricula has the one stage 'task'."""
+        stages = self.curriculum(curriculum)[1] if self.curricula else [Stage(name="task")]
+        named = {stage.name: stage for stage in stages}
+        if name and name not in named:
+            raise TrialwiseError(f"Task {self.name} has no stage '{name}'. It has: {listing(named)}.")
+        stage = named[name] if name else stages[-1]
+        usual = [name for name, kind in self.trial_types.items() if not kind.probe] or list(self.trial_types)
+        return stage.model_copy(update={"block": stage.block or self.block or Block(trials=usual)})
 
     def outcome(self, trial_type: str, choice: str) -> str:
         """The outcome of a choice on a trial type, or '' where no choice is the correct one."""

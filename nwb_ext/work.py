@@ -17,8 +17,8 @@ _display: ContextVar[Display | None] = ContextVar("display", default=None)
 
 
 @contextmanager
-def showing(display: Display) -> Iterator[None]:
-    """Send the progress of everything inside the block to `display`."""
+def showing(display: Display | None) -> Iterator[None]:
+    """Send the progress of everything inside the block to `display`, or nowhere."""
     token = _display.set(display)
     try:
         yield

@@ -1,6 +1,37 @@
-"""Simulated experiments with known truth."""
+"""Simulated experiments with known truth: a rig, and networks that learn tasks."""
 
-from .rig import Rig, synthetic_rig
-from .rig_files import write_bpod, write_imec, write_nidq, write_phy
+from typing import TYPE_CHECKING
 
-__all__ = ["Rig", "synthetic_rig", "write_bpod", "write_imec", "write_nidq", "write_phy"]
+from trialwise.lazy import on_first_use
+
+if TYPE_CHECKING:
+    from .rig import Rig as Rig
+    from .rig import synthetic_rig as synthetic_rig
+    from .rig_files import write_bpod as write_bpod
+    from .rig_files import write_imec as write_imec
+    from .rig_files import write_nidq as write_nidq
+    from .rig_files import write_phy as write_phy
+    from .rnn.eigenvalues import impose_eigenvalues as impose_eigenvalues
+    from .rnn.eigenvalues import mean_leading_eigenvalues as mean_leading_eigenvalues
+    from .rnn.network import Network as Network
+    from .rnn.network import load_network as load_network
+    from .rnn.recording import convert_keras as convert_keras
+    from .rnn.recording import record as record
+    from .rnn.settings import Settings as Settings
+    from .rnn.training import train as train
+    from .trials import Trials as Trials
+    from .trials import generate_trials as generate_trials
+
+_HOMES = {
+    "rig": "Rig synthetic_rig",
+    "rig_files": "write_bpod write_imec write_nidq write_phy",
+    "rnn.eigenvalues": "impose_eigenvalues mean_leading_eigenvalues",
+    "rnn.network": "Network load_network",
+    "rnn.recording": "convert_keras record",
+    "rnn.settings": "Settings",
+    "rnn.training": "train",
+    "trials": "Trials generate_trials",
+}
+_NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}
+__all__ = list(_NAMES)
+__getattr__ = on_first_use(__name__, _NAMES)

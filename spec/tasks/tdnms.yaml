@@ -15,11 +15,13 @@ trial_types:
     - &short {name: odor1, channel: odor, start: 3, duration: 2}
     - {name: odor2, channel: odor, start: 8, duration: 2}
     response_window: [10, 13]
+    target: [10.1, 12]
   SL:
     description: Short then long, a non-match.
     correct_choice: lick
     stimuli: [*light, *short, {name: odor2, channel: odor, start: 8, duration: 5}]
     response_window: [13, 16]
+    target: [13.1, 15]
   LS:
     description: Long then short, a non-match.
     correct_choice: lick
@@ -28,11 +30,13 @@ trial_types:
     - &long {name: odor1, channel: odor, start: 3, duration: 5}
     - {name: odor2, channel: odor, start: 11, duration: 2}
     response_window: [13, 16]
+    target: [13.1, 15]
   LL:
     description: Long then long, never rewarded.
     probe: true
     stimuli: [*light, *long, {name: odor2, channel: odor, start: 11, duration: 5}]
     response_window: [16, 19]
+    target: [16.1, 18]
   MM:
     description: Two presentations of 3.5 s, never rewarded.
     probe: true
@@ -41,36 +45,43 @@ trial_types:
     - {name: odor1, channel: odor, start: 3, duration: 3.5}
     - {name: odor2, channel: odor, start: 9.5, duration: 3.5}
     response_window: [13, 16]
+    target: [13.1, 15]
   XL:
     description: One presentation of 10 s, never rewarded.
     probe: true
     stimuli: [*light, {name: odor1, channel: odor, start: 3, duration: 10}]
     response_window: [13, 16]
+    target: [13.1, 15]
 
 block: {trials: [SS, SS, SL, LS]}
 
+# The three shaping phases present the same trials, so a network goes through the last one only.
 curricula:
   standard:
   - &shaping_1
     name: shaping_1
+    share: 0
     description: Water follows the second odor on every trial.
     block: {trials: [SL, SL, LS, LS]}
     advance:
     - {measure: responded, above: 0.8}
   - &shaping_2
     name: shaping_2
+    share: 0
     description: A lick in the response window earns the water. The trial after a miss gives it freely.
     block: {trials: [SL, SL, LS, LS]}
     advance:
     - {measure: streak, above: 20}
   - &shaping_3
     name: shaping_3
+    share: 0.3
     description: As before, and a lick before the second odor forfeits the water.
     block: {trials: [SL, SL, LS, LS]}
     advance:
     - {measure: streak, above: 20, sessions: 2}
   - &full_task
     name: full_task
+    share: 0.7
     description: Match and non-match trials, and on some days one probe in each block.
     block: {trials: [SS, SS, SL, LS]}
   sl_only:

@@ -1,0 +1,150 @@
+"""A network with its task and its history, which runs on new trials."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from trialwise import hdf
+from trialwise.arrays import read_npz
+from trialwise.documents import validate
+from trialwise.errors import TrialwiseError, reading
+from trialwise.safe_write import staged
+from trialwise.session import NETWORK, Session
+from trialwise.task import Task
+
+from ..trials import Seed, Trials, channels_of, generate_trials, timed_task
+from . import fast
+from .fast import Weights
+from .settings import Settings
+
+ARCHITECTURE = "leaky tanh RNN"
+#: The member of an .npz file that marks it as a network.
+MARK = "trialwise_network"
+WEIGHT_AXES = {"w_in": "input,unit", "w_rec": "from,to", "bias": "unit", "w_out": "unit,output", "b_out": "output"}
+
+
+def weight_shapes(task: Task, n_units: int) -> dict[str, tuple[int, ...]]:
+    sizes = {"input": len(channels_of(timed_task(task))), "output": len(task.choices)}
+    return {name: tuple(sizes.get(axis, n_units) for axis in axes.split(",")) for name, axes in WEIGHT_AXES.items()}
+
+
+@dataclass
+class Network:
+    """h ← (1 - leak) h + leak tanh(x w_in + h w_rec + bias + noise), and y = h w_out + b_out.
+
+    Attributes
+    ----------
+    history
+        One row per block trained: `block`, `stage`, and the `mse` on that stage's validation trials.
+    eigenvalues
+        Those imposed on `w_rec` early in training, if any.
+    """
+
+    name: str
+    task: Task = field(repr=False)
+    settings: Settings
+    weights: Weights = field(repr=False)
+    curriculum: str | None = None
+    seed: int | None = None
+    history: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    eigenvalues: Sequence[complex] = ()
+
+    def __post_init__(self) -> None:
+        for name, shape in weight_shapes(self.task, self.settings.units).items():
+            if name not in self.weights or self.weights[name].shape != shape:
+                raise TrialwiseError(
+                    f"Network {self.name}: for task {self.task.name} and {self.settings.units} units, {name} must "
+                    f"be {shape} ({WEIGHT_AXES[name]}), not {np.shape(self.weights.get(name, ()))}. Check the task."
+                )
+        self.weights = {name: np.array(self.weights[name], dtype=np.float32) for name in WEIGHT_AXES}
+
+    @property
+    def stage(self) -> str | None:
+        """The stage in which its training ended, if that is known."""
+        return self.history["stage"].iloc[-1] if len(self.history) else None
+
+    @property
+    def hyperparameters(self) -> dict[str, Any]:
+        stated = self.settings.model_dump(exclude_unset=True)
+        return stated | {"curriculum": self.curriculum, "eigenvalues": [str(complex(v)) for v in self.eigenvalues]}
+
+    def trials(self, trials: int | Sequence[str] = 100, **options: Any) -> Trials:
+        """`generate_trials`, by default of the network's last stage and with the input noise that it trained on."""
+        own = {"stage": self.stage, "curriculum": self.curriculum, "noise": self.settings.input_noise}
+        return generate_trials(self.task, trials, bin_size=self.settings.bin_size, **own | options)
+
+    def run(
+        self,
+        inputs: Trials | np.ndarray,
+        *,
+        start: np.ndarray | None = None,
+        unit_noise: float | None = None,
+        seed: Seed = 0,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The states (bin, unit) and outputs (bin, choice), running on from `start`, which is zero by default.
+
+        `inputs` is (bin, channel), or (sequence, bin, channel) for sequences that run side by side under the same
+        unit noise.
+        """
+        values = np.asarray(inputs.inputs if isinstance(inputs, Trials) else inputs, dtype=np.float32)
+        if values.ndim not in (2, 3) or values.shape[-1] != len(self.weights["w_in"]) or not values.size:
+            raise TrialwiseError(
+                f"Network {self.name} takes inputs (bin, {len(self.weights['w_in'])}), not {values.shape}."
+            )
+        settings = self.settings.model_copy(update={} if unit_noise is None else {"unit_noise": unit_noise})
+        batch = values.reshape(-1, *values.shape[-2:])
+        states, outputs = fast.run(settings, self.weights, batch, start, np.random.default_rng(seed))
+        return (states, outputs) if values.ndim == 3 else (states[0], outputs[0])
+
+    def save(self, path: str | Path, *, overwrite: bool = False, extra: Mapping[str, Any] | None = None) -> None:
+        """Write the weights, settings and learning curve as a small .npz file."""
+        described = {
+            "name": self.name,
+            "seed": self.seed,
+            "task": self.task.model_dump(mode="json", exclude_defaults=True),
+            "hyperparameters": self.hyperparameters,
+        }
+        curve = {f"history_{name}": np.array(values.tolist()) for name, values in self.history.items()}
+        with staged(Path(path), overwrite=overwrite) as (partial,), partial.open("wb") as file:
+            np.savez_compressed(file, **{MARK: json.dumps(described)}, **self.weights, **curve, **extra or {})
+
+
+def _restored(
+    name: str, task: Task, stored: dict[str, Any], weights: Weights, seed: int | None, history: pd.DataFrame
+) -> Network:
+    curriculum, eigenvalues = stored.pop("curriculum"), tuple(map(complex, stored.pop("eigenvalues")))
+    return Network(name, task, validate(Settings, stored, name), weights, curriculum, seed, history, eigenvalues)
+
+
+def from_arrays(arrays: dict[str, np.ndarray]) -> Network:
+    described = json.loads(str(arrays[MARK]))
+    history = pd.DataFrame({name[8:]: values for name, values in arrays.items() if name.startswith("history_")})
+    task = Task.model_validate(described["task"])
+    return _restored(described["name"], task, described["hyperparameters"], arrays, described["seed"], history)
+
+
+def load_network(source: str | Path | Session) -> Network:
+    """A network from its NWB session, or from the .npz file that `Network.save` wrote."""
+    if not isinstance(source, Session):
+        if Path(source).suffix.lower() == ".npz":
+            with reading(source, "a saved network"):
+                return from_arrays(read_npz(Path(source)))
+        with Session(source) as session:
+            return load_network(session)
+    group = source.file.get(NETWORK)
+    if group is None:
+        raise TrialwiseError(f"{source.path}: the subject is not a network. Make one with 'trialwise train'.")
+    stored = hdf.attributes(group)
+    if stored["architecture"] != ARCHITECTURE or source.task is None:
+        raise TrialwiseError(
+            f"{source.path}: only the activity of this network was converted, so it cannot be run on new trials."
+        )
+    with reading(source.path, "a network"):
+        history = hdf.table(group.get("training_history")).reset_index(drop=True)
+        settings = json.loads(stored["hyperparameters"])
+        return _restored(source.subject, source.task, settings, source.weights, stored.get("seed"), history)
