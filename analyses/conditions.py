@@ -1,10 +1,12 @@
 """Splitting a session's trials into conditions, and labelling the rows of a result."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from trialwise.cohort import in_turn
 from trialwise.errors import TrialwiseError, listing
 from trialwise.labels import is_among
 from trialwise.scoring import scored_column, scores
@@ -65,6 +67,25 @@ def correctness(session: Session, column: str | None = None) -> np.ndarray:
 
 def identity(session: Session) -> dict[str, str]:
     return {"subject": session.subject, "session": session.session_id}
+
+
+def subject_fields(sessions: list[Session], names: list[str]) -> pd.DataFrame:
+    """A row per session, with `subject`, `session` and the named fields."""
+    rows = [identity(s) | {name: s.subject_info.get(name, "") for name in names} for s in in_turn(sessions)]
+    known = dict.fromkeys(field for session in sessions for field in session.subject_info)
+    if unknown := [name for name in names if name not in known]:
+        raise TrialwiseError(f"No subject has a field '{unknown[0]}'. They have: {listing(known)}.")
+    return pd.DataFrame(rows)
+
+
+def one_of(option: str, value: str, allowed: Iterable[str]) -> str:
+    """The allowed value that `value` spells, in any case and with hyphens or underscores."""
+    spelled = {name.lower().replace("-", "_"): name for name in allowed}
+    if (found := spelled.get(str(value).strip().lower().replace("-", "_"))) is None:
+        raise TrialwiseError(
+            f"'{value}' is not a value of {option} here. Use one of: {listing(spelled.values())}."
+        )
+    return found
 
 
 def wilson_interval(successes: Any, total: Any) -> tuple[Any, Any]:

@@ -7,10 +7,13 @@ from io import BytesIO
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
+
+from .groups import against_zero, per_subject
 
 #: Okabe and Ito's colours, which stay distinct with every common colour blindness.
 PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -78,10 +81,36 @@ def draw_band(axes: Axes, x: Any, mean: Any, error: Any, colour: Any, **line: An
 
 
 def draw_means(axes: Axes, table: Any, x: str, y: str, colour: Any) -> None:
-    """The mean of `y` over subjects at each whole `x`, with its standard error."""
+    """The mean of `y` over subjects at each `x`, with its standard error."""
     values = table.groupby([x, "subject"])[y].mean().groupby(x)
-    draw_band(axes, values.mean().index, values.mean(), values.sem(), colour, marker=".")
-    axes.locator_params("x", integer=True)
+    draw_band(
+        axes, values.mean().index, values.mean(), values.sem(), colour, marker="." * (values.ngroups < 50)
+    )
+    if table[x].dtype.kind in "iu":
+        axes.locator_params("x", integer=True)
+
+
+def draw_points(axes: Axes, table: Any, x: str, y: str, palette: dict[Any, Any]) -> None:
+    """Each subject's `y` in each category `x`, coloured by `label`, with the mean and its 95% interval."""
+    points = per_subject(table, y, list(dict.fromkeys([x, "label"])))
+    places = list(palette if set(points[x]) == set(palette) else points[x].unique())
+    for place, category in enumerate(places):
+        parts = list(points[points[x] == category].groupby("label"))
+        for offset, (label, own) in zip(np.linspace(-0.5, 0.5, len(parts) + 2)[1:-1], parts, strict=True):
+            spread = np.linspace(-0.25, 0.25, len(own) + 2)[1:-1] / len(parts)
+            axes.plot(place + offset + spread, own[y], "o", color=palette[label], ms=3.5, alpha=0.7, mew=0)
+            if len(own) > 2:
+                mean = against_zero(own[y])
+                axes.errorbar(
+                    place + offset, mean["mean"], mean["ci_high"] - mean["mean"], fmt="_", color="k", lw=1
+                )
+    slanted = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+        if len("".join(map(str, places))) > 24
+        else {}
+    )
+    axes.set_xticks(range(len(places)), list(map(str, places)), **slanted)
+    axes.set_xlim(-0.6, len(places) - 0.4)
 
 
 def shared_legend(figure: Figure, palette: dict[Any, Any], title: str | None, least: int = 2) -> None:

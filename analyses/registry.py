@@ -10,16 +10,16 @@ from importlib import import_module
 from importlib.metadata import entry_points
 from typing import Any
 
-import pandas as pd
-
 from trialwise.cohort import SessionsLike, in_turn, open_all
-from trialwise.errors import TrialwiseError, listing
 from trialwise.session import Session
 
-from .conditions import identity
+from .conditions import one_of, subject_fields
 from .result import Result
 
-_GROUP_HELP = "A subject field, such as genotype, to add to the table and to compare in the figure."
+_SHARED_OPTIONS = {
+    "group": "A subject field, such as genotype, to add to the table and to compare in the figure.",
+    "stage": "Use only the sessions that ended in this stage.",
+}
 _ANALYSES: dict[str, "Analysis"] = {}
 
 
@@ -37,26 +37,24 @@ class Analysis:
     @property
     def options(self) -> list[inspect.Parameter]:
         own = list(inspect.signature(self.function, eval_str=True).parameters.values())[1:]
-        return [
-            *own,
-            inspect.Parameter("group", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=str | None),
+        return [option for option in own if option.name not in _SHARED_OPTIONS] + [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=str | None)
+            for name in _SHARED_OPTIONS
         ]
 
     @property
     def help(self) -> dict[str, str]:
         """Each option's text in the docstring."""
         entries = re.findall(r"^(\w+)\n((?:    .*\n?)+)", inspect.getdoc(self.function) or "", re.M)
-        return {name: " ".join(text.split()) for name, text in entries} | {"group": _GROUP_HELP}
+        return {name: " ".join(text.split()) for name, text in entries} | _SHARED_OPTIONS
 
 
-def _subject_fields(sessions: list[Session], name: str) -> pd.DataFrame:
-    rows = [
-        identity(session) | {"value": session.subject_info.get(name, "")} for session in in_turn(sessions)
-    ]
-    if not any(name in session.subject_info for session in sessions):
-        known = listing(dict.fromkeys(field for session in sessions for field in session.subject_info))
-        raise TrialwiseError(f"No subject has a field '{name}'. They have: {known}.")
-    return pd.DataFrame(rows)
+def _of_stage(sessions: list[Session], stage: str | None) -> list[Session]:
+    if stage is None:
+        return sessions
+    stages = [session.stage or "" for session in in_turn(sessions)]
+    wanted = one_of("stage", stage, list(dict.fromkeys(filter(None, stages))))
+    return [session for session, own in zip(sessions, stages, strict=True) if own == wanted]
 
 
 def analysis(
@@ -64,25 +62,26 @@ def analysis(
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Register a function of a list of `Session`s and keyword options that returns a `Result`.
 
-    The decorated function also takes one session, paths or folders, and the option `group`.
-    The report calls it with its defaults,
-    on each session in turn if `per_session`, and leaves it out where it raises `TrialwiseError`.
+    The decorated function also takes one session, paths or folders, and the options `group` and `stage`.
+    The report calls it with its defaults, on each session in turn if `per_session`, and leaves it out where it
+    raises `TrialwiseError`.
     """
 
     def register(function: Callable[..., Result]) -> Callable[..., Result]:
+        defaults = function.__kwdefaults__ or {}
+
         @wraps(function)
-        def run(sessions: SessionsLike, *, group: str | None = None, **options: Any) -> Result:
-            with open_all(sessions) as opened:
-                fields = _subject_fields(opened, group) if group else None
-                result = function(opened, **options)
-                if fields is not None and group not in result.table:
-                    keys = [key for key in ("subject", "session") if key in result.table]
-                    values = result.table[keys].merge(fields.drop_duplicates(keys), how="left")["value"]
-                    result.table.insert(len(keys), group, values.to_numpy())
-                result.name, result.sessions = function.__name__, opened
-                result.parameters = (
-                    (function.__kwdefaults__ or {}) | options | {"group": group} | result.parameters
-                )
+        def run(
+            sessions: SessionsLike, *, group: str | None = None, stage: str | None = None, **options: Any
+        ) -> Result:
+            with open_all(sessions) as given:
+                opened = _of_stage(given, stage)
+                if group:
+                    subject_fields(opened, [group])
+                result = function(opened, **options | ({"group": group} if "group" in defaults else {}))
+                result.name, result.sessions = function.__name__, result.sessions or opened
+                result.table = result.with_fields(result.table, *filter(None, [group]))
+                result.parameters = defaults | options | {"group": group, "stage": stage} | result.parameters
                 return result
 
         _ANALYSES[function.__name__] = Analysis(run, title, per_session)

@@ -11,9 +11,11 @@ import pandas as pd
 
 import trialwise
 from trialwise.cohort import in_turn
-from trialwise.errors import TrialwiseError
+from trialwise.errors import TrialwiseError, listing
 from trialwise.safe_write import appending, editing, staged, write_text
 from trialwise.session import Session
+
+from .conditions import subject_fields
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -32,6 +34,15 @@ def _defused(value: Any) -> Any:
     return value
 
 
+def write_csv(table: pd.DataFrame, path: str | Path, *, overwrite: bool = False) -> None:
+    if Path(path).suffix.lower() == ".nwb":
+        raise TrialwiseError(f"{path}: the table is written as CSV. To store it in the NWB file, use --save.")
+    table = table.rename(columns=_defused)
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        table[name] = table[name].astype("category").map(_defused)
+    write_text(Path(path), table.to_csv(index=False, lineterminator="\n"), overwrite=overwrite)
+
+
 @dataclass
 class Result:
     """The result of an analysis.
@@ -44,12 +55,18 @@ class Result:
         For each session in turn, its arrays by name. `arrays` gives them more conveniently.
     parameters
         Every option of the call, with the defaults that it chose.
+    tables
+        Further tables by name, such as `summary`, which is over all subjects.
+    within
+        The columns of `table` that name conditions, which contrasts keep apart.
     """
 
     table: pd.DataFrame
     draw: Callable[["Result", "Figure"], None] = field(repr=False)
     session_arrays: list[dict[str, "xr.DataArray"]] = field(default_factory=list, repr=False)
     parameters: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
+    within: list[str] = field(default_factory=list, repr=False)
     name: str = ""
     sessions: list[Session] = field(default_factory=list, repr=False)
 
@@ -63,6 +80,73 @@ class Result:
             for session, arrays in zip(self.sessions, self.session_arrays, strict=False)
             for name, array in arrays.items()
         }
+
+    @property
+    def summary(self) -> pd.DataFrame | None:
+        return self.tables.get("summary")
+
+    def named(self, table: str | None) -> pd.DataFrame:
+        """One of `tables`, or the main one for None."""
+        if table is not None and table not in self.tables:
+            raise TrialwiseError(
+                f"{self.name} has no table '{table}'. Besides the main one: {listing(self.tables)}."
+            )
+        return self.table if table is None else self.tables[table]
+
+    def with_fields(self, table: pd.DataFrame, *names: str) -> pd.DataFrame:
+        """A table with the subject fields among `names` that it lacks, after `subject` and `session`."""
+        keys = [key for key in ("subject", "session") if key in table]
+        if not (missing := [name for name in names if name not in table]) or "subject" not in keys:
+            return table
+        fields = subject_fields(self.sessions, missing).drop_duplicates(keys)
+        values = table[keys].merge(fields, how="left")[missing].set_axis(table.index)
+        return pd.concat([table[keys], values, table.drop(columns=keys)], axis=1)
+
+    def grouped(self, table: str | None = None) -> tuple[pd.DataFrame, dict[str, Any], str]:
+        """For figures: a table with a `label` per row, a colour per label, and what the labels are.
+
+        They are the `group` that was asked for, else the subjects' own groups, else the subjects if they are few.
+        """
+        from .figures import colours
+
+        rows, name = self.named(table), self.parameters.get("group")
+        if (
+            name is None
+            and rows["subject"].nunique() > 2
+            and all("group" in s.subject_info for s in in_turn(self.sessions))
+        ):
+            name = "group"
+        name = name or ("subject" if rows["subject"].nunique() <= 6 else None)
+        labels = self.with_fields(rows, name)[name].astype(str) if name else pd.Series("all", rows.index)
+        if (
+            name
+            and "session" in rows
+            and 1 < rows["session"].nunique() <= 3
+            and rows.groupby("subject")["session"].nunique().max() > 1
+        ):
+            labels = labels + ", " + rows["session"]
+        return rows.assign(label=labels), colours(sorted(labels.unique())), name or ""
+
+    def contrast(
+        self,
+        value: str,
+        by: str | None = None,
+        *,
+        within: list[str] | None = None,
+        table: str | None = None,
+        pooled: bool = False,
+    ) -> pd.DataFrame:
+        """Tests of a column between the values of `by`: a column or a subject field, and by default the `group`.
+
+        Each subject counts once, unless `pooled`. The result's conditions are kept apart, unless `within` names others.
+        """
+        from .groups import contrast
+
+        if not (by := by or self.parameters.get("group")):
+            raise TrialwiseError("A contrast needs groups. Name a subject field, such as --group genotype.")
+        rows = self.with_fields(self.named(table), by)
+        apart = [name for name in self.within if name != by and name in rows] if within is None else within
+        return contrast(rows, value, by, within=apart, pooled=pooled)
 
     def plot(self) -> "Figure":
         """The result as a matplotlib figure."""
@@ -82,14 +166,7 @@ class Result:
 
     def to_csv(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write the table, with any text that looks like a formula made harmless."""
-        if Path(path).suffix.lower() == ".nwb":
-            raise TrialwiseError(
-                f"{path}: the table is written as CSV. To store it in the NWB file, use --save."
-            )
-        table = self.table.rename(columns=_defused)
-        for name in table.select_dtypes(exclude=["number", "bool"]):
-            table[name] = table[name].astype("category").map(_defused)
-        write_text(Path(path), table.to_csv(index=False, lineterminator="\n"), overwrite=overwrite)
+        write_csv(self.table, path, overwrite=overwrite)
 
     def save(self, name: str | None = None) -> None:
         """Store each session's rows and arrays in its file, replacing any result of the same name."""

@@ -9,11 +9,11 @@ import typer
 from typer import Option
 
 from trialwise.analyses.registry import Analysis, registered
+from trialwise.analyses.result import write_csv
 from trialwise.safe_write import refuse_existing
 
-from .app import Files, Overwrite
-
-_ROWS_SHOWN = 40
+from .console import show
+from .options import Files, Overwrite
 
 
 def _shared(
@@ -21,6 +21,14 @@ def _shared(
     output: Annotated[Path | None, Option("--output", "-o", help="Write the table as CSV.")] = None,
     figure: Annotated[Path | None, Option(help="Write the figure as PNG, SVG or PDF.")] = None,
     save: Annotated[bool, Option("--save", help="Store the result in each NWB file.")] = False,
+    table: Annotated[str | None, Option(help="Give another of the result's tables, such as summary.")] = None,
+    contrast: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Give the contrasts of this column between the --group's values."),
+    ] = None,
+    pooled: Annotated[
+        bool, Option("--pooled", help="In contrasts, take rows as independent, not subjects.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Only its parameters matter: they are those of every analysis."""
@@ -32,18 +40,25 @@ def _command(analysis: Analysis) -> Callable[..., None]:
         output: Path | None,
         figure: Path | None,
         save: bool,
+        table: str | None,
+        contrast: str | None,
+        pooled: bool,
         overwrite: bool,
         **options: Any,
     ) -> None:
         if not overwrite:
             refuse_existing(*filter(None, [output, figure]))
         result = analysis.function(files, **options)
+        chosen = result.contrast(contrast, table=table, pooled=pooled) if contrast else result.named(table)
         if figure:
             result.to_figure(figure, overwrite=overwrite)
         if output:
-            result.to_csv(output, overwrite=overwrite)
+            write_csv(chosen, output, overwrite=overwrite)
         else:
-            print(result.table.to_string(index=False, max_rows=_ROWS_SHOWN, float_format="{:.4g}".format))
+            show(chosen)
+        if chosen is result.table and result.summary is not None:
+            print()
+            show(result.summary)
         if save:
             result.save()
         for path in filter(None, [output, figure]):

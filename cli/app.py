@@ -11,30 +11,30 @@ from typer import Argument, Option
 import trialwise
 
 from .console import count, for_people, say
+from .options import (
+    Age,
+    ConfigFile,
+    CurriculumName,
+    Files,
+    Jobs,
+    Overwrite,
+    Raw,
+    SampleRate,
+    Sex,
+    Sources,
+    Species,
+    StageName,
+    StartTime,
+    SubjectId,
+    SubjectsTable,
+    TaskName,
+    Timezone,
+)
+from .train import train
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-
-Sources = Annotated[list[Path], Argument(metavar="SOURCE...", help="Files or folders.")]
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="NWB files, or folders of them.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files.")]
-Jobs = Annotated[int | None, Option(help="Cores to use; all by default.", min=1)]
-ConfigFile = Annotated[Path | None, Option(help="The lab's config file. Flags override it.")]
-Raw = Annotated[bool, Option(help="Write the traces, to NAME_raw.nwb.")]
-SubjectsTable = Annotated[Path | None, Option(help="A table of subjects: id, sex, date of birth and so on.")]
-TaskName = Annotated[str | None, Option(help="A built-in task, or a task file.")]
-CurriculumName = Annotated[str | None, Option(help="One of the task's curricula; its first by default.")]
-StageName = Annotated[str | None, Option(help="The stage of training.")]
-SubjectId = Annotated[str | None, Option(help="The subject's id.")]
-Species = Annotated[str | None, Option(help="A Latin name, such as 'Mus musculus'.")]
-Sex = Annotated[str | None, Option(help="M, F, U (unknown) or O.")]
-Age = Annotated[str | None, Option(help="Such as P90D, or unknown.")]
-Timezone = Annotated[str | None, Option(help="Where it was recorded, such as Europe/London.")]
-StartTime = Annotated[
-    str | None, Option(help="When the session's clock read zero, such as 2026-03-02T14:05.")
-]
-SampleRate = Annotated[float | None, Option(help="In Hz, for a sorting without params.py or its recording.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -56,18 +56,25 @@ def demo(
     seed: Annotated[int, Option(help="The synthetic rig's seed.", min=0)] = 0,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run a synthetic rig, convert its files, check them and write a report."""
+    """Run a synthetic rig and a trained network, convert and check both, and write a report."""
+    from importlib.resources import files
+
     from trialwise import analyses, converters, simulation
     from trialwise.safe_write import refuse_existing
 
+    sessions = [folder / "demo.nwb", folder / "network.nwb"]
     if not overwrite:
-        refuse_existing(folder / "rig", folder / "demo.nwb", folder / "report.html")
+        refuse_existing(folder / "rig", *sessions, folder / "report.html")
     rig = simulation.synthetic_rig(folder / "rig", seed=seed, overwrite=True)
     print(f"Recorded {len(rig.trials)} trials and {len(rig.spike_times)} units in {rig.folder}")
-    converters.convert(rig.folder, folder / "demo.nwb", config=rig.config, overwrite=True)
-    info(folder / "demo.nwb")
-    check([folder / "demo.nwb"])
-    print(f"Wrote {analyses.report(folder / 'demo.nwb', folder / 'report.html', overwrite=True)}")
+    converters.convert(rig.folder, sessions[0], config=rig.config, overwrite=True)
+    info(sessions[0])
+    network = simulation.load_network(str(files("trialwise.simulation") / "demo_network.npz"))
+    print(
+        f"Recorded network {network.name} in {simulation.record(network, sessions[1], seed=seed, overwrite=True)}"
+    )
+    check(sessions)
+    print(f"Wrote {analyses.report(sessions, folder / 'report.html', overwrite=True)}")
 
 
 @app.command()
@@ -104,11 +111,13 @@ def convert(
     timezone: Timezone = None,
     start_time: StartTime = None,
     sample_rate: SampleRate = None,
+    bin_size: Annotated[float | None, Option(help="Seconds per sample, for arrays of activity.")] = None,
+    axes: Annotated[str | None, Option(help="The order of their axes, such as time,trial,unit.")] = None,
     raw: Raw = True,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
 ) -> None:
-    """Convert recordings, sorted spikes and behaviour logs to NWB."""
+    """Convert recordings, sorted spikes, behaviour logs and networks to NWB."""
     options = dict(locals())
     from trialwise import converters
 
@@ -205,6 +214,9 @@ def check(
                 print(f"  {finding.level}: {finding.message} [{finding.check}]")
     if blocked:
         raise typer.Exit(1)
+
+
+app.command()(train)
 
 
 @app.command(

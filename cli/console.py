@@ -15,6 +15,10 @@ def say(message: object) -> None:
     print(message, file=sys.stderr)
 
 
+def show(table: Any) -> None:
+    print(table.to_string(index=False, max_rows=40, float_format="{:.4g}".format, na_rep=""))
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

@@ -7,7 +7,7 @@ from trialwise.lazy import on_first_use
 if TYPE_CHECKING:
     from .amending import amend
     from .checking import Finding, check
-    from .conversion import Conversion, ConversionError, convert
+    from .conversion import Conversion, ConversionError, convert, convert_arrays
     from .discovery import Reader
     from .drafting import draft_config
     from .records import Log
@@ -21,6 +21,7 @@ __all__ = [
     "amend",
     "check",
     "convert",
+    "convert_arrays",
     "draft_config",
 ]
 __getattr__ = on_first_use(
@@ -34,6 +35,7 @@ __getattr__ = on_first_use(
         "amend": "amending",
         "check": "checking",
         "convert": "conversion",
+        "convert_arrays": "conversion",
         "draft_config": "drafting",
     },
 )

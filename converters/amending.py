@@ -101,6 +101,7 @@ def _refuse_clashes(session: Session, group: Group, stored: Timeline, log: Log |
     others = [*session.file["acquisition"], *set(session.file.get("intervals", ())) - {"trials", "states"}]
     clashes = {
         "a behaviour log": group.log and log,
+        "trials or units": group.log and group.log.rates and (log or len(session.units)),
         "a recording": group.recording and stored.recording,
         "units": (group.sortings or group.recording or (group.log and group.log.spike_folders))
         and "units" in session.file

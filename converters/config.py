@@ -65,6 +65,14 @@ class Table(Model):
     time_unit: Literal["s", "ms"] = "s"
 
 
+class Activity(Model):
+    """How to read a file of activity arrays."""
+
+    array: str | None = None
+    axes: str | None = None
+    bin_size: PositiveFloat | None = None
+
+
 class Sync(Model):
     line: str | None = None
     state: str | None = None
@@ -98,6 +106,7 @@ class Config(Model):
     subjects: dict[str, Subject] = {}
     behavior: Behavior = Behavior()
     table: Table = Table()
+    activity: Activity = Activity()
     sync: Sync = Sync()
     ephys: Ephys = Ephys()
     #: The subject flags, which win over every other statement about the subject.
@@ -128,6 +137,7 @@ class Config(Model):
 
 
 ConfigLike = str | Path | Mapping[str, Any] | None
+_SECTION_OF = {"sample_rate": "ephys", "bin_size": "activity", "axes": "activity"}
 _SUBJECT_FLAGS = {"subject": "id", "species": "species", "sex": "sex", "age": "age"}
 
 
@@ -142,7 +152,7 @@ def load_config(config: ConfigLike = None, **flags: Any) -> Config:
         content["task"] = str(path.parent / content["task"])
     given = {name: value for name, value in flags.items() if value is not None}
     content["stated"] = {field: given.pop(flag) for flag, field in _SUBJECT_FLAGS.items() if flag in given}
-    sample_rate = given.pop("sample_rate", None)
+    nested = {flag: given.pop(flag) for flag in _SECTION_OF if flag in given}
     content |= {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
     if isinstance(table := content.get("subjects"), str):
         content["subjects"] = read_subjects(
@@ -152,6 +162,11 @@ def load_config(config: ConfigLike = None, **flags: Any) -> Config:
         loaded = validate(Config, content, path or "Options")
     except TrialwiseError as error:
         raise TrialwiseError(str(error).replace("stated.id", "--subject").replace("stated.", "--")) from None
-    if sample_rate is not None:
-        loaded.ephys = validate(Ephys, loaded.ephys.model_dump() | {"sample_rate": sample_rate}, "Options")
+    for flag, value in nested.items():
+        section = getattr(loaded, _SECTION_OF[flag])
+        setattr(
+            loaded,
+            _SECTION_OF[flag],
+            validate(type(section), section.model_dump() | {flag: value}, "Options"),
+        )
     return loaded

@@ -5,6 +5,10 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from trialwise.errors import TrialwiseError, listing, warn
 from trialwise.safe_write import refuse_existing
@@ -15,6 +19,7 @@ from .config import Config, ConfigLike, load_config
 from .discovery import LogFile, discover
 from .grouping import Group, group_sessions
 from .planning import Job, plan
+from .readers.activity import join_activity, log_of_arrays
 from .readers.bpod_mat import join_parts
 from .readers.spikeglx import read_spikeglx
 from .records import Log, NotALog
@@ -38,6 +43,10 @@ class Conversion:
     remarks: list[str] = field(default_factory=list)
     failures: list[TrialwiseError] = field(default_factory=list)
 
+    @property
+    def files(self) -> list[Path]:
+        return [*self.written, *self.unchanged]
+
 
 class ConversionError(TrialwiseError):
     """Some sessions failed. `conversion` says which, and what became of the others."""
@@ -59,14 +68,14 @@ def _read(file: LogFile, config: Config) -> list[Log] | TrialwiseError:
 
 
 def find_sessions(
-    sources: PathsLike, config: Config, done: Conversion, *, one: bool, jobs: int | None
+    sources: PathsLike | Log, config: Config, done: Conversion, *, one: bool, jobs: int | None
 ) -> list[Group]:
-    found = discover(as_paths(sources), done.failures)
+    found = discover([] if isinstance(sources, Log) else as_paths(sources), done.failures)
     if not config.subjects:
         config.subjects = {
             name: facts for path in found.subject_tables for name, facts in read_subjects(path).items()
         }
-    logs: list[Log] = []
+    logs = [sources] if isinstance(sources, Log) else []
     passed_over = []
     results = run_all(partial(_read, config=config), found.logs, "Reading logs", jobs, per_worker=40)
     for file, result in zip(found.logs, results, strict=True):
@@ -77,12 +86,13 @@ def find_sessions(
         else:
             done.failures.append(result)
     recordings = read_spikeglx(found.metas, done.failures)
-    groups = group_sessions(join_parts(logs), recordings, found.sortings, done.failures, one=one)
+    logs = join_activity(join_parts(logs), config, done.failures)
+    groups = group_sessions(logs, recordings, found.sortings, done.failures, one=one)
     if groups:
         done.remarks += [f"Passed over {error}" for error in passed_over]
     else:
         done.failures += passed_over
-    if not groups and not done.failures:
+    if not (groups or done.failures or isinstance(sources, Log)):
         done.failures.append(
             TrialwiseError(f"{listing(as_paths(sources))}: no session was found. Check the path.")
         )
@@ -124,7 +134,7 @@ def _run(
 
 
 def convert(
-    sources: PathsLike,
+    sources: PathsLike | Log,
     output: str | Path,
     *,
     config: ConfigLike = None,
@@ -139,23 +149,27 @@ def convert(
     timezone: str | None = None,
     start_time: str | datetime | date | None = None,
     sample_rate: float | None = None,
+    bin_size: float | None = None,
+    axes: str | None = None,
     raw: bool = True,
     overwrite: bool = False,
     jobs: int | None = None,
 ) -> Conversion:
-    """Convert recordings, sorted spikes and behaviour logs to NWB.
+    """Convert recordings, sorted spikes, behaviour logs and networks to NWB.
 
     Parameters
     ----------
     sources
-        Files and folders. Formats are recognised by content, and nothing in them is changed.
+        Files and folders, or a `Log`. Formats are recognised by content, and nothing in them is changed.
     output
         A `.nwb` file for one session, or a folder for any number. Converting into the same folder again does
         only what is new or changed.
     config
-        A YAML file or a mapping. The options from `subjects` to `sample_rate` override it.
+        A YAML file or a mapping. The options from `subjects` to `axes` override it.
     subjects
         A table with a row per subject. By default, one named `subjects` among the sources.
+    bin_size, axes
+        For arrays of activity: the seconds per sample, and the order of the axes, such as 'time,trial,unit'.
     raw
         Whether to write the traces, which go to `NAME_raw.nwb`.
     overwrite
@@ -169,8 +183,9 @@ def convert(
         After the other sessions are written, if any could not be.
     """
     settings = load_config(
-        config, subjects=subjects, task=task, curriculum=curriculum, stage=stage, subject=subject, species=species, sex=sex, age=age,
-        timezone=timezone, start_time=start_time, sample_rate=sample_rate,
+        config, subjects=subjects, task=task, curriculum=curriculum, stage=stage, subject=subject, species=species,
+        sex=sex, age=age, timezone=timezone, start_time=start_time, sample_rate=sample_rate, bin_size=bin_size,
+        axes=axes,
     )  # fmt: skip
     output, done = Path(output), Conversion()
     one = output.suffix.lower() == ".nwb"
@@ -199,3 +214,43 @@ def convert(
     if done.failures:
         raise done.failures[0] if one and len(done.failures) == 1 else ConversionError(done)
     return done
+
+
+def convert_arrays(
+    activity: Any,
+    trials: Any,
+    output: str | Path,
+    *,
+    inputs: Any = None,
+    outputs: Any = None,
+    units: Any = None,
+    weights: dict[str, Any] | None = None,
+    **options: Any,
+) -> Path:
+    """Write activity from any framework, or binned counts, as a session.
+
+    Parameters
+    ----------
+    activity
+        (trial, time, unit), or (time, unit) for trials with start times. Whole numbers are counts per bin.
+    trials, units
+        Tables, or mappings of columns, with a row per trial and per unit.
+    inputs, outputs
+        With the same leading axes as `activity`.
+    weights
+        Arrays by name. Name the recurrent ones `w_rec`.
+    options
+        Those of `convert`, among which `bin_size` is needed. Without `species`, the subject is a network.
+    """
+    given = {"activity": activity, "inputs": inputs, "outputs": outputs}
+    given |= {f"weights/{name}": values for name, values in (weights or {}).items()}
+    given |= {f"units/{name}": values for name, values in pd.DataFrame(units).items()}
+    given |= {f"trials/{name}": values for name, values in pd.DataFrame(trials).items()}
+    # A tensor of PyTorch that tracks gradients does not convert until it is detached.
+    plain = {
+        name: a.detach().cpu() if hasattr(a, "detach") else a for name, a in given.items() if a is not None
+    }
+    log = log_of_arrays(
+        Path(Path(output).stem), {name: np.asarray(a) for name, a in plain.items()}, Config(), True
+    )
+    return convert(log, output, **options).files[0]

@@ -11,13 +11,26 @@ from pathlib import Path
 from trialwise.errors import TrialwiseError, listing, reading
 
 from .config import Config
-from .readers import alf, bpod_mat, chase, jsonable, matlab, phy, pybpod, pycontrol, spikeglx, trial_table
-from .records import Log
+from .readers import (
+    activity,
+    alf,
+    bpod_mat,
+    chase,
+    jsonable,
+    matlab,
+    phy,
+    pybpod,
+    pycontrol,
+    spikeglx,
+    trial_table,
+)
+from .records import Log, NotALog
 
 _HEAD_BYTES = 16_384
-# Tables that CatGT and ALF put beside a recording.
+# What CatGT and ALF put beside a recording, and Bowler et al. beside a model.
 _SIDE_FILE = re.compile(
-    r"_(ct_offsets|fyi)\.txt$|\.x[adi]+_.*\.txt$|^(_[a-z]+_)?(clusters|channels|spikes|\w+Camera)\."
+    r"_(ct_offsets|fyi)\.txt$|\.x[adi]+_.*\.txt$|^(_[a-z]+_)?(clusters|channels|spikes|\w+Camera)\.(?!npz|mat|h5)"
+    r"|\.keras\.(info\.txt|dat\.h5)$"
 )
 
 
@@ -34,11 +47,17 @@ class Reader:
     read: Callable[[Path, Config, bool], list[Log]]
 
 
-def _read_matlab(path: Path, *_: object) -> list[Log]:
+def _read_matlab(path: Path, config: Config, named: bool) -> list[Log]:
     variables = matlab.read_mat(path)
     if name := chase.find_cohort(variables):
         return chase.read_chase(path, name, variables[name])
-    return [bpod_mat.read_bpod(path, variables)]
+    try:
+        return [bpod_mat.read_bpod(path, variables)]
+    except NotALog:
+        arrays = activity.matlab_arrays(variables)
+        if "SessionData" in variables or not activity.candidates(arrays, config, named):
+            raise
+        return [activity.log_of_arrays(path, arrays, config, named)]
 
 
 @cache
@@ -52,6 +71,7 @@ def readers() -> dict[str, Reader]:
         ),
         Reader("pyControl", pycontrol.is_pycontrol, lambda path, *_: pycontrol.read_pycontrol(path)),
         Reader("ALF", alf.is_alf_array, lambda path, *_: alf.read_alf_arrays(path)),
+        Reader("activity", activity.is_arrays, activity.read_arrays),
         Reader("trial table", trial_table.is_table, trial_table.read_trial_table),
     ]
     added = [entry.load() for entry in entry_points(group="trialwise.readers")]

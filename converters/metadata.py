@@ -13,7 +13,7 @@ from trialwise.task import Task
 
 from .config import Config
 from .records import Log, Recording
-from .subjects import UNKNOWN_AGE, Subject
+from .subjects import SIMULATED, UNKNOWN_AGE, Subject
 
 PLACEHOLDER_START = datetime(1970, 1, 1, tzinfo=UTC)
 _ZONE_NEEDED = "the time zone in which it was recorded: --timezone Europe/London"
@@ -87,6 +87,8 @@ def _subject(path: Path, log: Log | None, config: Config, alone: bool) -> Subjec
     facts = config.subject.facts | logged | listed | config.stated.facts | {"id": name}
     if "date_of_birth" in listed and "age" not in logged | listed | config.stated.facts:
         facts.pop("age", None)
+    if log and log.simulated:
+        facts = {name: value for name, value in facts.items() if name != "date_of_birth"} | SIMULATED
     return validate(Subject, facts, path)
 
 

@@ -87,8 +87,8 @@ def plan(
     jobs: dict[str, Job] = {}
     for group in groups:
         try:
-            name = config.task or (group.log and group.log.task)
-            task = task_named(name) if name else None
+            named = config.task or (group.log and group.log.task)
+            task = task_named(named) if isinstance(named, str) else named or None
             metadata = gather(group.path, group.log, group.recording, config, task, alone=len(groups) == 1)
             group.log = group.log and apply_mapping(group.log, config.behavior, task)
             entry = Entry(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trialwise.errors import TrialwiseError
+from trialwise.task import Task
 
 
 class NotALog(TrialwiseError):
@@ -26,6 +27,33 @@ def ordinal_times(n_trials: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _no_events() -> pd.DataFrame:
     return pd.DataFrame({"event": [], "timestamp": [], "trial": []})
+
+
+@dataclass
+class Rates:
+    """The activity of units as samples (sample, unit), each of which holds from its time for `duration` seconds.
+
+    `scale` turns the values into `unit`. `signals` are other series on the same times, each with its description.
+    """
+
+    values: np.ndarray
+    times: np.ndarray
+    duration: float
+    units: pd.DataFrame
+    unit: str = "a.u."
+    scale: float = 1.0
+    signals: dict[str, tuple[np.ndarray, str]] = field(default_factory=dict)
+
+
+@dataclass
+class Simulated:
+    """What is known of a subject that is a network or another model. Each weight comes with its axes' names."""
+
+    architecture: str
+    hyperparameters: dict[str, Any] = field(default_factory=dict)
+    weights: dict[str, tuple[np.ndarray, str]] = field(default_factory=dict)
+    seed: int | None = None
+    history: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 @dataclass
@@ -52,6 +80,8 @@ class Log:
         True if the source has no clock, so that trial times only give the order.
     subject
         What the source says about its subject: `id`, `sex`, `age` and so on.
+    arrays
+        The contents of a file of activity, until they are joined to their trials and become `rates`.
     """
 
     format: str
@@ -66,8 +96,11 @@ class Log:
     sequence: float = 0
     spike_folders: list[Path] = field(default_factory=list)
     ordinal: bool = False
-    task: str | None = None
+    task: str | Task | None = None
     subject: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    rates: Rates | None = None
+    simulated: Simulated | None = None
     remarks: list[str] = field(default_factory=list)
 
     @property
@@ -97,6 +130,7 @@ class Log:
             trials=moved(self.trials, "start_time", "stop_time", *self.clock_columns),
             states=moved(self.states, "start_time", "stop_time"),
             events=moved(self.events, "timestamp"),
+            rates=self.rates and replace(self.rates, times=clock(self.rates.times)),
         )
 
 

@@ -57,6 +57,9 @@ def data_digest(group: Group, config: Config, raw: bool) -> str:
             log.settings,
             *(part for table in (log.trials, log.states, log.events) for part in _table_parts(table)),
         ]
+        if rates := log.rates:
+            arrays = [rates.values, rates.times, *(values for values, _ in rates.signals.values())]
+            parts += [rates.duration, *(array.tobytes() for array in arrays), *_table_parts(rates.units)]
     if group.recording:
         parts += [
             raw,

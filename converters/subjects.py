@@ -16,6 +16,8 @@ from .readers.spreadsheets import read_sheets
 
 #: NWB's way to write an age of which nothing is known: from birth, with no upper bound.
 UNKNOWN_AGE = "P0D/"
+#: DANDI wants a species, a sex and an age of every subject. This species is NCBI's "synthetic construct".
+SIMULATED = {"species": "http://purl.obolibrary.org/obo/NCBITaxon_32630", "sex": "U", "age": "P0D"}
 
 _COMMON_NAMES = {
     "mouse": "Mus musculus",

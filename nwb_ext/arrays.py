@@ -38,7 +38,9 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
                 except ValueError as error:
                     if "allow_pickle" not in str(error):
                         raise
-                    raise ValueError(f"'{name[:-4]}' is pickled; save it as numbers, or with dtype=str") from None
+                    raise ValueError(
+                        f"'{name[:-4]}' is pickled; save it as numbers, or with dtype=str"
+                    ) from None
     return arrays
 
 
@@ -46,9 +48,14 @@ def read_hdf5(source: Path | IO[bytes]) -> dict[str, np.ndarray]:
     """Every dataset that the file itself stores, by its path, and the root's attributes."""
     found: dict[str, h5py.Dataset] = {}
     with h5py.File(source, "r") as file:
-        file.visititems(lambda name, node: found.update({name: node}) if isinstance(node, h5py.Dataset) else None)
-        own = {name: data for name, data in found.items() if data.size and not (data.external or data.is_virtual)}
+        file.visititems(
+            lambda name, node: found.update({name: node}) if isinstance(node, h5py.Dataset) else None
+        )
+        own = {
+            name: data for name, data in found.items() if data.size and not (data.external or data.is_virtual)
+        }
         _refuse_excess([data.nbytes for data in own.values()])
         return {name: np.asarray(hdf.plain(value)) for name, value in file.attrs.items()} | {
-            name: hdf.values(data) if data.shape else np.asarray(hdf.plain(data[()])) for name, data in own.items()
+            name: hdf.values(data) if data.shape else np.asarray(hdf.plain(data[()]))
+            for name, data in own.items()
         }

@@ -77,3 +77,25 @@ def find_type(file: h5py.File, neurodata_type: str) -> list[h5py.Group]:
     parents = [file.get("acquisition", {}), *file.get("processing", {}).values()]
     members = (member for parent in parents for member in parent.values())
     return [member for member in members if plain(member.attrs.get("neurodata_type")) == neurodata_type]
+
+
+def time_series(file: h5py.File) -> dict[str, h5py.Group]:
+    """Every numeric time series by its path, wherever a container holds it."""
+    found = {}
+
+    def note(_: str, node: h5py.Group | h5py.Dataset) -> None:
+        timed = isinstance(node, h5py.Group) and ("timestamps" in node or "starting_time" in node)
+        if timed and "data" in node and node["data"].dtype.kind in "biuf":
+            found[node.name.lstrip("/")] = node
+
+    for name in ("acquisition", "stimulus", "processing"):
+        if name in file:
+            file[name].visititems(note)
+    return found
+
+
+def sample_times(series: h5py.Group) -> np.ndarray:
+    if "timestamps" in series:
+        return series["timestamps"][()].astype(np.float64)
+    start = series["starting_time"]
+    return start[()] + np.arange(len(series["data"])) / float(start.attrs["rate"])

@@ -1,5 +1,7 @@
 """The units of a file, spiking or rate-based, behind one interface."""
 
+from functools import cached_property
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -64,6 +66,10 @@ class RateUnits:
         self.ids = self._described_by["id"][()][self._rows]
         self.unit = hdf.attribute(group, "data", "unit", "")
 
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self._group["data"][()]
+
     def table(self) -> pd.DataFrame:
         return hdf.table(self._described_by).iloc[self._rows]
 
@@ -71,13 +77,9 @@ class RateUnits:
         from .binning import bin_samples
 
         group, data = self._group, self._group["data"]
-        if "timestamps" in group:
-            times = group["timestamps"][()].astype(np.float64)
-            step = float(np.median(np.diff(times))) if len(times) > 1 else bin_size
-        else:
-            step = 1 / float(group["starting_time"].attrs["rate"])
-            times = group["starting_time"][()] + np.arange(len(data)) * step
-        rates = np.ascontiguousarray(data[()][:, rows], dtype=np.float32)
+        times = hdf.sample_times(group)
+        step = float(np.median(np.diff(times))) if len(times) > 1 else bin_size
+        rates = np.ascontiguousarray(self._values.take(rows, axis=1), dtype=np.float32)
         binned = bin_samples(rates, times, float(group.attrs.get("sample_duration", step)), edges)
         binned *= data.attrs.get("conversion", 1.0)
         binned += data.attrs.get("offset", 0.0)

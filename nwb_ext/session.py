@@ -185,6 +185,24 @@ class Session:
         members = self.file.get(NETWORK, {}).items()
         return {name: member[()] for name, member in members if isinstance(member, h5py.Dataset)}
 
+    def series(self, name: str) -> "xr.DataArray":
+        """A time series, such as a network's `inputs` or a pupil's diameter, as (time, channel) in its unit."""
+        import xarray as xr
+
+        found = hdf.time_series(self.file)
+        group = found.get(name) or next((g for path, g in found.items() if path.endswith(f"/{name}")), None)
+        if group is None:
+            known = listing(path.rpartition("/")[2] for path in found)
+            raise TrialwiseError(f"{self.path}: there is no series '{name}'. It has: {known}.")
+        data = group["data"]
+        values = data[()].reshape(len(data), -1) * data.attrs.get("conversion", 1) + data.attrs.get(
+            "offset", 0
+        )
+        unit = hdf.attribute(group, "data", "unit", "")
+        return xr.DataArray(
+            values, {"time": hdf.sample_times(group)}, ("time", "channel"), name, {"units": unit}
+        )
+
     @cached_property
     def _population(self) -> SpikingUnits | RateUnits | None:
         return find_units(self.file)

@@ -54,7 +54,9 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column : column + WIDTH]"""
     if matrix.dtype != types.float32:
         return None
-    return lanes(matrix, row, column), lambda c, builder, s, a: builder.load(_address(c, builder, s, a), align=4)
+    return lanes(matrix, row, column), lambda c, builder, s, a: builder.load(
+        _address(c, builder, s, a), align=4
+    )
 
 
 @intrinsic
@@ -68,7 +70,9 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
 @intrinsic
 def spread(_: Any, value: Any) -> Any:
     """A number in every lane."""
-    return lanes(value), lambda context, builder, _, arguments: _widened(context, builder, arguments[0], value)
+    return lanes(value), lambda context, builder, _, arguments: _widened(
+        context, builder, arguments[0], value
+    )
 
 
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
@@ -115,7 +119,9 @@ def tanh(x: Any) -> Any:
 
 
 @numba.njit(inline="always")
-def tile(left: np.ndarray, row: int, right: np.ndarray, column: int, span: Any, upper: Any, lower: Any) -> Any:
+def tile(
+    left: np.ndarray, row: int, right: np.ndarray, column: int, span: Any, upper: Any, lower: Any
+) -> Any:
     """Add to `upper` and `lower` the product of two rows of `left` with WIDTH columns of `right`, over `span`."""
     for inner in span:
         weights = load(right, inner, column)

@@ -171,7 +171,9 @@ class Task(Model):
                 raise ValueError(f"network.trial_types has {name}, which trial_types does not define")
             if kind.target and kind.target[0] >= kind.target[1]:
                 raise ValueError(f"trial type {name}: the target must end after it starts")
-            if unknown := {s.scaled_by for s in kind.stimuli if s.scaled_by and not self.variables.get(s.scaled_by)}:
+            if unknown := {
+                s.scaled_by for s in kind.stimuli if s.scaled_by and not self.variables.get(s.scaled_by)
+            }:
                 raise ValueError(f"trial type {name}: list the values of {listing(unknown)} under variables")
         blocks = [self.block]
         for name, stages in self.curricula.items():

@@ -13,9 +13,12 @@ if TYPE_CHECKING:
     from .rig_files import write_phy as write_phy
     from .rnn.eigenvalues import impose_eigenvalues as impose_eigenvalues
     from .rnn.eigenvalues import mean_leading_eigenvalues as mean_leading_eigenvalues
+    from .rnn.keras_model import KerasTrainer as KerasTrainer
+    from .rnn.keras_model import LeakyRNN as LeakyRNN
+    from .rnn.keras_model import convert_keras as convert_keras
+    from .rnn.keras_model import keras_model as keras_model
     from .rnn.network import Network as Network
     from .rnn.network import load_network as load_network
-    from .rnn.recording import convert_keras as convert_keras
     from .rnn.recording import record as record
     from .rnn.settings import Settings as Settings
     from .rnn.training import train as train
@@ -27,7 +30,8 @@ _HOMES = {
     "rig_files": "write_bpod write_imec write_nidq write_phy",
     "rnn.eigenvalues": "impose_eigenvalues mean_leading_eigenvalues",
     "rnn.network": "Network load_network",
-    "rnn.recording": "convert_keras record",
+    "rnn.keras_model": "KerasTrainer LeakyRNN convert_keras keras_model",
+    "rnn.recording": "record",
     "rnn.settings": "Settings",
     "rnn.training": "train",
     "trials": "Trials generate_trials",

@@ -148,7 +148,12 @@ def render(
             delay = spans[cues[-1]][1] - usual[cues[-1]][1] if cues else 0
             edges = np.round(np.array([*window, *(kind.target or window)]) / bin_size).astype(int) + delay
             opens, closes, first, last = edges.clip(0, n_bins)
-            windows[own] = min(spans[cues[-1]][0] if cues else 0, opens - 1), min(opens, n_bins - 1), last, closes
+            windows[own] = (
+                min(spans[cues[-1]][0] if cues else 0, opens - 1),
+                min(opens, n_bins - 1),
+                last,
+                closes,
+            )
             if kind.correct_choice in task.choices:
                 targets[own, first : max(last, first + 1), task.choices.index(kind.correct_choice)] = 1
     inputs += np.float32(noise) * rng.standard_normal(inputs.shape, np.float32)
@@ -201,7 +206,9 @@ def generate_trials(
         ("stimulus", [*(durations or ()), *(onsets or ()), *omit], stimuli),
     ):
         if unknown := [name for name in given if name not in known]:
-            raise TrialwiseError(f"Task {task.name} has no {what} {listing(unknown)}. It has: {listing(known)}.")
+            raise TrialwiseError(
+                f"Task {task.name} has no {what} {listing(unknown)}. It has: {listing(known)}."
+            )
     count = len(named) if np.ndim(trials) or named else int(trials)  # type: ignore[arg-type]
     if not (0 < bin_size <= task.trial_duration / 2 and count * task.trial_duration / bin_size <= MAX_BINS):
         raise TrialwiseError(f"Trials must have two bins or more each, and at most {MAX_BINS:,} together.")

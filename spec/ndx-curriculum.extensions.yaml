@@ -78,7 +78,7 @@ groups:
 - neurodata_type_def: NetworkModel
   neurodata_type_inc: LabMetaData
   name: network
-  doc: An artificial network. Its presence marks the session as simulated.
+  doc: An artificial network or another model. Its presence marks the session as simulated.
   attributes:
   - {name: architecture, dtype: text, doc: The kind of network.}
   - {name: hyperparameters, dtype: text, doc: "The settings of the network and its training, as a JSON object."}
@@ -86,7 +86,7 @@ groups:
   datasets:
   - {neurodata_type_inc: NamedArray, quantity: '*', doc: The weights.}
   groups:
-  - {name: model_units, neurodata_type_inc: DynamicTable, doc: One row per unit of the network.}
+  - {name: model_units, neurodata_type_inc: DynamicTable, quantity: '?', doc: One row per unit of the network.}
   - {name: training_history, neurodata_type_inc: DynamicTable, quantity: '?', doc: One row per evaluation during training.}
 
 - neurodata_type_def: RateSeries

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from support import ROOT
 from trialwise import converters, simulation
 from trialwise.cli import main
 
@@ -22,6 +23,16 @@ def rig(tmp_path_factory):
 def rig_nwb(rig):
     """The rig's session, converted. Tests that change it work on a copy."""
     return converters.convert(rig.folder, rig.folder.parent / "session.nwb", config=rig.config).written[0]
+
+
+@pytest.fixture(scope="session")
+def network():
+    return simulation.load_network(ROOT / "simulation/demo_network.npz")
+
+
+@pytest.fixture(scope="session")
+def network_nwb(network, tmp_path_factory):
+    return simulation.record(network, tmp_path_factory.mktemp("network") / "network.nwb")
 
 
 @pytest.fixture

@@ -17,6 +17,9 @@ RIGS = DATA / "rigs"
 MOUSE = {"subject": "m1", "species": "Mus musculus", "sex": "F", "age": "P90D", "timezone": "Europe/London"}
 FLAGS = [text for name, value in MOUSE.items() for text in (f"--{name}", value)]
 
+#: Settings that train in a fraction of a second.
+TINY = {"units": 12, "blocks": 10, "steps_per_block": 8, "learning_rate": 1e-3}
+
 needs_data = pytest.mark.skipif(
     not DATA.is_dir(),
     reason="other labs' files cannot be redistributed; TRIALWISE_TEST_DATA names their folder",

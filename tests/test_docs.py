@@ -26,7 +26,9 @@ def demo(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if re.search("```(sh|python)", p.read_text())], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if re.search("```(sh|python)", p.read_text())], ids=lambda p: p.name
+)
 def test_examples_run(page, demo, cli, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path / demo.name)
     monkeypatch.chdir(tmp_path)
@@ -46,7 +48,9 @@ def test_examples_run(page, demo, cli, tmp_path, monkeypatch):
 
 
 def test_links_lead_somewhere():
-    targets = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    targets = [
+        page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    ]
     assert targets
     assert [target for target in targets if not target.exists()] == []
 
@@ -55,8 +59,12 @@ def test_every_type_analysis_and_config_key_is_documented():
     schema = yaml.safe_load((ROOT / "spec/ndx-curriculum.extensions.yaml").read_text())
     keys = []
     for name, field in Config.model_fields.items():
-        nested = name in ("behavior", "table", "sync", "ephys")
-        keys += [f"{name}.{inner}" for inner in field.annotation.model_fields] if nested else [name] * (name != "stated")
+        nested = name in ("behavior", "table", "activity", "sync", "ephys")
+        keys += (
+            [f"{name}.{inner}" for inner in field.annotation.model_fields]
+            if nested
+            else [name] * (name != "stated")
+        )
     expected = {
         "standard.md": [item["neurodata_type_def"] for items in schema.values() for item in items],
         "analyses.md": [name.replace("_", "-") for name in registered()],

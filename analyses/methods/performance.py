@@ -64,7 +64,7 @@ def performance(
             for label, trials in split(session, by).items():
                 labels = identity(session) | ({by: label} if by else {}) | {"day": day}
                 rows.append(labels | _counts(scored[trials[kept[trials]]]))
-    return Result(_with_fractions(rows), _draw_performance, parameters={"by": by})
+    return Result(_with_fractions(rows), _draw_performance, parameters={"by": by}, within=[by] if by else [])
 
 
 def _draw_performance(result: Result, figure: "Figure") -> None:

@@ -15,6 +15,7 @@ from ..timing.timeline import Timeline
 from . import behavior, context
 from .electrodes import add_electrodes
 from .provenance import provenance
+from .rates import add_rates, add_simulated
 from .raw import add_series
 from .traces import fill_traces
 from .units import add_units
@@ -47,6 +48,9 @@ def fill_session(
         if log.settings:
             behavior.add_settings(nwbfile, log.settings)
         behavior.add_logged_events(nwbfile, log)
+        described = add_simulated(nwbfile, log.simulated, log.rates) if log.simulated else None
+        if log.rates:
+            add_rates(nwbfile, log.rates, described)
     for name, pulses in timeline.pulses.items():
         behavior.add_pulses(nwbfile, name, pulses)
     if not (timeline.recording or timeline.sortings):

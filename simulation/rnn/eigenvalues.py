@@ -19,12 +19,17 @@ def mean_leading_eigenvalues(matrices: Iterable[np.ndarray], n_pairs: int = 2) -
     return np.column_stack([upper, upper.conj()]).ravel()
 
 
-def with_conjugates(values: Sequence[complex]) -> np.ndarray:
+def with_conjugates(values: Sequence[complex] | Sequence[str]) -> np.ndarray:
     """The values, ranked, with any conjugate that is missing."""
-    given = np.asarray(values, dtype=complex)
+    try:
+        given = np.array([complex(str(value).replace(" ", "").replace("i", "j")) for value in values])
+    except ValueError:
+        given = np.array([np.nan])
     if not np.isfinite(given).all():
-        raise TrialwiseError("Eigenvalues must be finite, like 1.26+0.23j.")
-    return np.sort_complex(np.r_[given, [value.conj() for value in given if value.conj() not in given]])[::-1]
+        raise TrialwiseError("Eigenvalues must be finite numbers, like 1.26+0.23j.")
+    return np.sort_complex(
+        np.r_[given.astype(complex), [value.conj() for value in given if value.conj() not in given]]
+    )[::-1]
 
 
 def _in_twos(values: np.ndarray) -> list[np.ndarray]:
@@ -60,7 +65,11 @@ def impose_eigenvalues(matrix: np.ndarray, targets: Sequence[complex]) -> np.nda
     chosen = max(options, key=lambda own: values[own].real @ (1 + (values[own].imag > 0)))
 
     def real_basis(indices: Iterable[int]) -> list[np.ndarray]:
-        return [part for i in indices for part in (vectors[:, i].real, vectors[:, i].imag)[: 1 + bool(values[i].imag)]]
+        return [
+            part
+            for i in indices
+            for part in (vectors[:, i].real, vectors[:, i].imag)[: 1 + bool(values[i].imag)]
+        ]
 
     front = real_basis(chosen[np.concatenate(_in_twos(values[chosen]))])
     basis = np.column_stack([*front, *real_basis(np.setdiff1d(np.r_[reals, pairs], chosen))])

@@ -67,7 +67,9 @@ class Packed:
         # The state starts on a cache line, and a spare row lets the rows before the output go in pairs.
         first, self.width = padded(n_inputs + 1, 16), padded(max(n_units, n_outputs), 64)
         w_out = padded(first + n_units, 2)
-        self.at = kernels.Layout(first - n_inputs - 1, first - 1, first, first + n_units, w_out, w_out + n_outputs)
+        self.at = kernels.Layout(
+            first - n_inputs - 1, first - 1, first, first + n_units, w_out, w_out + n_outputs
+        )
         numbers = (float(getattr(settings, name)) for name in kernels.Rates._fields[:-1])
         self.rates = kernels.Rates(*numbers, settings.loss == "cross_entropy")  # type: ignore[call-arg, arg-type]
         batch, lead = padded(batch_size, 2), padded(n_outputs, 16)
@@ -113,7 +115,9 @@ class FastTrainer(Packed):
         """The gradient of the lesson's first step."""
         s = self.scratch
         kernels.fill_noise(s.noise, _quantiles(), lesson.keys[0])
-        kernels.gradient(self.pack(weights), self.at, self.rates, s, lesson.inputs, lesson.targets, lesson.starts[0])
+        kernels.gradient(
+            self.pack(weights), self.at, self.rates, s, lesson.inputs, lesson.targets, lesson.starts[0]
+        )
         return self.unpack(s.gradient.copy())
 
     def teach(self, progress: Progress, lesson: Lesson) -> Progress:
@@ -150,9 +154,13 @@ def run(
         rows[:, :count, at.w_in : at.bias] = inputs[:, first : first + count]
         if settings.unit_noise:
             kernels.fill_noise(s.noise, _quantiles(), rng.integers(2**64, dtype=np.uint64))
-        kernels.forward(matrix, at, packed.rates, s.states, s.squashed[: count * len(s.carried)], s.noise[:count])
+        kernels.forward(
+            matrix, at, packed.rates, s.states, s.squashed[: count * len(s.carried)], s.noise[:count]
+        )
         fresh = hidden[:, 1 : count + 1]
-        outputs[:, first : first + count] = np.einsum("ibu,uo->ibo", fresh, weights["w_out"]) + weights["b_out"]
+        outputs[:, first : first + count] = (
+            np.einsum("ibu,uo->ibo", fresh, weights["w_out"]) + weights["b_out"]
+        )
         if keep_states:
             states[:, first : first + count] = fresh
         hidden[:, 0] = fresh[:, -1]

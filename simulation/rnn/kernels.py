@@ -191,7 +191,9 @@ def gradient(
 
 
 @_compiled
-def _adam(weights: np.ndarray, slopes: np.ndarray, mean: np.ndarray, square: np.ndarray, rate: np.float32) -> None:
+def _adam(
+    weights: np.ndarray, slopes: np.ndarray, mean: np.ndarray, square: np.ndarray, rate: np.float32
+) -> None:
     for i in range(len(weights)):
         mean[i] += np.float32(0.1) * (slopes[i] - mean[i])
         square[i] += np.float32(0.001) * (slopes[i] * slopes[i] - square[i])

@@ -39,8 +39,14 @@ def initial_weights(task: Task, n_units: int, seed: int) -> Weights:
     """Glorot-uniform input and output weights, Haar-random orthogonal recurrent ones, and no biases."""
     rng, shapes = np.random.default_rng([_INITIAL, seed]), weight_shapes(task, n_units)
     q, r = np.linalg.qr(rng.standard_normal(shapes["w_rec"]))
-    uniform = {name: rng.uniform(-1, 1, shapes[name]) * np.sqrt(6 / sum(shapes[name])) for name in ("w_in", "w_out")}
-    return {name: np.zeros(shape) for name, shape in shapes.items()} | uniform | {"w_rec": q * np.sign(np.diag(r))}
+    uniform = {
+        name: rng.uniform(-1, 1, shapes[name]) * np.sqrt(6 / sum(shapes[name])) for name in ("w_in", "w_out")
+    }
+    return (
+        {name: np.zeros(shape) for name, shape in shapes.items()}
+        | uniform
+        | {"w_rec": q * np.sign(np.diag(r))}
+    )
 
 
 def schedule(task: Task, curriculum: str | None, n_blocks: int) -> list[tuple[Stage, int]]:
@@ -74,10 +80,15 @@ def _draw(task: Task, stage: Stage, settings: Settings, n_bins: int, rng: np.ran
 
 def draw_lesson(task: Task, stage: Stage, settings: Settings, seed: int, block: int) -> Lesson:
     """Fresh trials. Batch k is the windows that start at the next `batch_size` bins, and each batch comes once."""
-    rng, n_windows = np.random.default_rng([_LESSON, seed, block]), settings.steps_per_block * settings.batch_size
+    rng, n_windows = (
+        np.random.default_rng([_LESSON, seed, block]),
+        settings.steps_per_block * settings.batch_size,
+    )
     trials = _draw(task, stage, settings, n_windows + window_bins(task, settings), rng)
     starts = rng.permutation(np.arange(n_windows).reshape(-1, settings.batch_size))
-    return Lesson(trials.inputs, trials.targets, starts, rng.integers(2**64, size=len(starts), dtype=np.uint64))
+    return Lesson(
+        trials.inputs, trials.targets, starts, rng.integers(2**64, size=len(starts), dtype=np.uint64)
+    )
 
 
 def _resumed(blank: Network, checkpoint: Path | None) -> tuple[Progress, list[float]]:
@@ -87,12 +98,16 @@ def _resumed(blank: Network, checkpoint: Path | None) -> tuple[Progress, list[fl
     with reading(checkpoint, "a checkpoint"):
         arrays = read_npz(checkpoint)
         network = from_arrays(arrays)
-        mean, square = ({name: arrays[f"{kind}_{name}"] for name in blank.weights} for kind in ("mean", "square"))
+        mean, square = (
+            {name: arrays[f"{kind}_{name}"] for name in blank.weights} for kind in ("mean", "square")
+        )
         return Progress(network.weights, mean, square, int(arrays["steps"])), network.history["mse"].tolist()
 
 
 def _save(network: Network, progress: Progress, checkpoint: Path) -> None:
-    moments = {f"{kind}_{name}": a for kind in ("mean", "square") for name, a in getattr(progress, kind).items()}
+    moments = {
+        f"{kind}_{name}": a for kind in ("mean", "square") for name, a in getattr(progress, kind).items()
+    }
     network.save(checkpoint, overwrite=True, extra=moments | {"steps": progress.steps})
 
 
@@ -125,7 +140,9 @@ def train_stages(
             progress = trainer.teach(progress, draw_lesson(task, stage, settings, seed, block))
             rng = np.random.default_rng([_VALIDATION, seed, block])
             with np.errstate(all="ignore"):
-                outputs = fast.run(settings, progress.weights, validation.inputs[None], None, rng, keep_states=False)[1]
+                outputs = fast.run(
+                    settings, progress.weights, validation.inputs[None], None, rng, keep_states=False
+                )[1]
                 errors.append(float(np.mean(np.square(outputs[0] - validation.targets, dtype=float))))
             if not errors[-1] < DIVERGED_MSE:
                 raise Diverged(

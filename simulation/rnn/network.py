@@ -20,17 +20,24 @@ from trialwise.task import Task
 from ..trials import Seed, Trials, channels_of, generate_trials, timed_task
 from . import fast
 from .fast import Weights
-from .settings import Settings
+from .settings import MARK, Settings
 
 ARCHITECTURE = "leaky tanh RNN"
-#: The member of an .npz file that marks it as a network.
-MARK = "trialwise_network"
-WEIGHT_AXES = {"w_in": "input,unit", "w_rec": "from,to", "bias": "unit", "w_out": "unit,output", "b_out": "output"}
+WEIGHT_AXES = {
+    "w_in": "input,unit",
+    "w_rec": "from,to",
+    "bias": "unit",
+    "w_out": "unit,output",
+    "b_out": "output",
+}
 
 
 def weight_shapes(task: Task, n_units: int) -> dict[str, tuple[int, ...]]:
     sizes = {"input": len(channels_of(timed_task(task))), "output": len(task.choices)}
-    return {name: tuple(sizes.get(axis, n_units) for axis in axes.split(",")) for name, axes in WEIGHT_AXES.items()}
+    return {
+        name: tuple(sizes.get(axis, n_units) for axis in axes.split(","))
+        for name, axes in WEIGHT_AXES.items()
+    }
 
 
 @dataclass
@@ -66,12 +73,15 @@ class Network:
     @property
     def stage(self) -> str | None:
         """The stage in which its training ended, if that is known."""
-        return self.history["stage"].iloc[-1] if len(self.history) else None
+        return self.history["stage"].iloc[-1] if "stage" in self.history else None
 
     @property
     def hyperparameters(self) -> dict[str, Any]:
         stated = self.settings.model_dump(exclude_unset=True)
-        return stated | {"curriculum": self.curriculum, "eigenvalues": [str(complex(v)) for v in self.eigenvalues]}
+        return stated | {
+            "curriculum": self.curriculum,
+            "eigenvalues": [str(complex(v)) for v in self.eigenvalues],
+        }
 
     def trials(self, trials: int | Sequence[str] = 100, **options: Any) -> Trials:
         """`generate_trials`, by default of the network's last stage and with the input noise that it trained on."""
@@ -85,11 +95,12 @@ class Network:
         start: np.ndarray | None = None,
         unit_noise: float | None = None,
         seed: Seed = 0,
+        keep_states: bool = True,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The states (bin, unit) and outputs (bin, choice), running on from `start`, which is zero by default.
 
         `inputs` is (bin, channel), or (sequence, bin, channel) for sequences that run side by side under the same
-        unit noise.
+        unit noise. Without `keep_states`, the states have no bins.
         """
         values = np.asarray(inputs.inputs if isinstance(inputs, Trials) else inputs, dtype=np.float32)
         if values.ndim not in (2, 3) or values.shape[-1] != len(self.weights["w_in"]) or not values.size:
@@ -98,10 +109,13 @@ class Network:
             )
         settings = self.settings.model_copy(update={} if unit_noise is None else {"unit_noise": unit_noise})
         batch = values.reshape(-1, *values.shape[-2:])
-        states, outputs = fast.run(settings, self.weights, batch, start, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        states, outputs = fast.run(settings, self.weights, batch, start, rng, keep_states=keep_states)
         return (states, outputs) if values.ndim == 3 else (states[0], outputs[0])
 
-    def save(self, path: str | Path, *, overwrite: bool = False, extra: Mapping[str, Any] | None = None) -> None:
+    def save(
+        self, path: str | Path, *, overwrite: bool = False, extra: Mapping[str, Any] | None = None
+    ) -> None:
         """Write the weights, settings and learning curve as a small .npz file."""
         described = {
             "name": self.name,
@@ -118,19 +132,30 @@ def _restored(
     name: str, task: Task, stored: dict[str, Any], weights: Weights, seed: int | None, history: pd.DataFrame
 ) -> Network:
     curriculum, eigenvalues = stored.pop("curriculum"), tuple(map(complex, stored.pop("eigenvalues")))
-    return Network(name, task, validate(Settings, stored, name), weights, curriculum, seed, history, eigenvalues)
+    return Network(
+        name, task, validate(Settings, stored, name), weights, curriculum, seed, history, eigenvalues
+    )
 
 
 def from_arrays(arrays: dict[str, np.ndarray]) -> Network:
     described = json.loads(str(arrays[MARK]))
-    history = pd.DataFrame({name[8:]: values for name, values in arrays.items() if name.startswith("history_")})
+    history = pd.DataFrame(
+        {name[8:]: values for name, values in arrays.items() if name.startswith("history_")}
+    )
     task = Task.model_validate(described["task"])
-    return _restored(described["name"], task, described["hyperparameters"], arrays, described["seed"], history)
+    return _restored(
+        described["name"], task, described["hyperparameters"], arrays, described["seed"], history
+    )
 
 
 def load_network(source: str | Path | Session) -> Network:
-    """A network from its NWB session, or from the .npz file that `Network.save` wrote."""
+    """A network from its NWB session, from the .npz file that `Network.save` wrote, or from a .keras file."""
     if not isinstance(source, Session):
+        if Path(source).suffix.lower() == ".keras":
+            from .reader import read_keras
+
+            with reading(source, "a Keras model"):
+                return read_keras(Path(source))
         if Path(source).suffix.lower() == ".npz":
             with reading(source, "a saved network"):
                 return from_arrays(read_npz(Path(source)))
@@ -142,7 +167,7 @@ def load_network(source: str | Path | Session) -> Network:
     stored = hdf.attributes(group)
     if stored["architecture"] != ARCHITECTURE or source.task is None:
         raise TrialwiseError(
-            f"{source.path}: only the activity of this network was converted, so it cannot be run on new trials."
+            f"{source.path}: only the activity of this model was converted, so it cannot be run on new trials."
         )
     with reading(source.path, "a network"):
         history = hdf.table(group.get("training_history")).reset_index(drop=True)

@@ -7,6 +7,9 @@ from pydantic import ConfigDict, Field
 from trialwise.documents import Model, validate
 from trialwise.task import Task
 
+#: The member of an .npz file that marks it as a network.
+MARK = "trialwise_network"
+
 
 class Settings(Model):
     """The defaults are those of Bowler et al. docs/networks.md describes each."""

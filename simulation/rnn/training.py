@@ -36,7 +36,9 @@ def _with_curriculum(task: Task, curriculum: str | Path | None) -> tuple[Task, s
         name, stages = "none", [task.stage().model_dump() | {"share": 1}]
     else:
         choices = listing(dict.fromkeys([*task.curricula, "none"]))
-        raise TrialwiseError(f"Task {task.name} has no curriculum '{curriculum}'. Name a file, or one of {choices}.")
+        raise TrialwiseError(
+            f"Task {task.name} has no curriculum '{curriculum}'. Name a file, or one of {choices}."
+        )
     content = task.model_dump(exclude_defaults=True)
     content["curricula"] = content.get("curricula", {}) | {name: stages}
     return validate(Task, content, curriculum), name
@@ -132,7 +134,7 @@ def train(
     curriculum: str | Path | Sequence[str | Path] | None = None,
     seeds: int = 1,
     first_seed: int = 0,
-    eigenvalues: Sequence[complex] = (),
+    eigenvalues: Sequence[complex] | Sequence[str] = (),
     trials: int = 100,
     weights_only: bool = False,
     trainer: str | TrainerKind = "fast",
@@ -185,7 +187,9 @@ def train(
     due = [blank for blank in blanks.values() if _is_due(blank, folder, suffix, overwrite)]
     for blank in due:
         _discard_stale(blank, folder, suffix, overwrite)
-    work = partial(_train_one, folder=folder.absolute(), suffix=suffix, n_trials=trials, kind=kind, overwrite=overwrite)
+    work = partial(
+        _train_one, folder=folder.absolute(), suffix=suffix, n_trials=trials, kind=kind, overwrite=overwrite
+    )
     with _watching([_checkpoint(blank, folder) for blank in due], options.blocks):
         failures = [str(error) for error in run_all(work, due, "Training", jobs) if error]
     if failures:
