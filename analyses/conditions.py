@@ -1,5 +1,6 @@
 """Splitting a session's trials into conditions, and labelling the rows of a result."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,7 @@ from trialwise.session import Session
 
 ALL = "all"
 MAX_CONDITIONS = 200
+_ORDERS = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}
 _OPTIONAL_FIELDS = ("genotype", "strain", "group")
 
 
@@ -40,14 +42,50 @@ def split(session: Session, by: str | None) -> dict[Any, np.ndarray]:
     return {label: np.flatnonzero(codes == code) for code, label in enumerate(labels)}
 
 
-def chosen(session: Session, where: str | list[str] | None) -> np.ndarray:
-    """Which trials meet every condition such as 'contrast=0.5,1'."""
-    kept = np.ones(len(session.trials), dtype=bool)
-    for condition in [where] if isinstance(where, str) else where or []:
-        name, equals, values = condition.partition("=")
-        if not equals:
-            raise TrialwiseError(f"'{condition}' is not a condition. Write it like contrast=0.5,1.")
-        kept &= is_among(session.column(name.strip()), values.split(","))
+def meeting(table: pd.DataFrame, conditions: list[str] | None, owner: str) -> np.ndarray:
+    """Which rows meet every condition such as 'contrast=0.5,1', 'outcome!=miss' or 'firing_rate>1'."""
+    kept = np.ones(len(table), dtype=bool)
+    for condition in conditions or []:
+        name, sign, values = [*re.split(r"\s*([<>!]?=|[<>])\s*", condition.strip(), maxsplit=1), "", ""][:3]
+        if name not in table and sign:
+            raise TrialwiseError(f"{owner} have no column '{name}'. They have: {listing(table)}.")
+        try:
+            if sign in ("=", "!="):
+                kept &= is_among(table[name], values.split(",")) == (sign == "=")
+            else:
+                kept &= _ORDERS[sign](table[name].to_numpy(dtype=float), float(values))
+        except (KeyError, ValueError):
+            raise TrialwiseError(
+                f"'{condition}' is not a condition. Write it like contrast=0.5,1 or depth>200."
+            ) from None
+    return kept
+
+
+def chosen(session: Session, where: list[str] | None) -> np.ndarray:
+    return meeting(session.trials, where, f"{session.path}: the trials")
+
+
+def chosen_units(
+    session: Session, select: list[str] | None = None, ids: list[int] | None = None
+) -> list[int]:
+    """`ids` if given, else the units that meet the conditions among those that are included and not noise.
+
+    The condition 'all', or one on `included` or `label`, lifts that default.
+    """
+    units, conditions = session.units, [own for own in select or [] if own.lower() != "all"]
+    if ids or not len(units):
+        return ids or []
+    if len(conditions) == len(select or []) and not any(
+        own.startswith(("included", "label")) for own in conditions
+    ):
+        conditions += [
+            rule for name, rule in (("included", "included!=0"), ("label", "label!=noise")) if name in units
+        ]
+    kept = units.index[meeting(units, conditions, f"{session.path}: the units")].tolist()
+    if not kept:
+        raise TrialwiseError(
+            f"{session.path}: none of the {len(units)} units meets {listing(conditions)}. Change --select."
+        )
     return kept
 
 

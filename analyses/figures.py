@@ -93,7 +93,11 @@ def draw_means(axes: Axes, table: Any, x: str, y: str, colour: Any) -> None:
 def draw_points(axes: Axes, table: Any, x: str, y: str, palette: dict[Any, Any]) -> None:
     """Each subject's `y` in each category `x`, coloured by `label`, with the mean and its 95% interval."""
     points = per_subject(table, y, list(dict.fromkeys([x, "label"])))
-    places = list(palette if set(points[x]) == set(palette) else points[x].unique())
+    places = (
+        [name for name in palette if name in set(points[x])]
+        if set(points[x]) <= set(palette)
+        else points[x].unique()
+    )
     for place, category in enumerate(places):
         parts = list(points[points[x] == category].groupby("label"))
         for offset, (label, own) in zip(np.linspace(-0.5, 0.5, len(parts) + 2)[1:-1], parts, strict=True):
@@ -104,7 +108,7 @@ def draw_points(axes: Axes, table: Any, x: str, y: str, palette: dict[Any, Any])
                 axes.errorbar(
                     place + offset, mean["mean"], mean["ci_high"] - mean["mean"], fmt="_", color="k", lw=1
                 )
-    slanted = (
+    slanted: dict[str, Any] = (
         {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
         if len("".join(map(str, places))) > 24
         else {}
@@ -117,3 +121,38 @@ def shared_legend(figure: Figure, palette: dict[Any, Any], title: str | None, le
     handles = [Line2D([], [], color=colour, linewidth=3) for colour in palette.values()]
     if least <= len(handles) <= 24:
         figure.legend(handles, list(map(str, palette)), title=title, loc="outside right upper")
+
+
+def panel_rows(figure: Figure, n_rows: int, n_columns: int = 3, height: float = 2.5) -> list[list[Axes]]:
+    figure.set_size_inches(3.3 * n_columns, height * n_rows)
+    return figure.subplots(n_rows, n_columns, squeeze=False).tolist()
+
+
+def draw_image(axes: Axes, array: Any, label: str, origin: Any = "upper", **options: Any) -> None:
+    """A two-dimensional xarray on its own coordinates, with a colour bar if it has a `label`."""
+    extent: Any = []
+    for values in (array[name].data for name in array.dims[::-1]):
+        half = (values[1] - values[0]) / 2 if len(values) > 1 else 0.5
+        extent += [values[0] - half, values[-1] + half]
+    extent[2:] = extent[2:] if origin == "lower" else extent[:1:-1]
+    image = axes.imshow(array.data, extent=extent, origin=origin, aspect="auto", **options)
+    if label:
+        axes.figure.colorbar(image, ax=axes, label=label)
+
+
+def draw_trajectories(axes: Axes, scores: Any, component: int, legend: bool) -> None:
+    """Each condition of an xarray (condition, time, component), from a dot, with one component against the first."""
+    for (name, colour), own in zip(colours(scores["condition"].data).items(), scores.data, strict=True):
+        axes.plot(
+            own[:, 0],
+            own[:, component - 1],
+            color=colour,
+            linewidth=1.2,
+            marker="o",
+            markevery=[0],
+            ms=4,
+            label=name,
+        )
+    axes.set(xlabel="PC 1", ylabel=f"PC {component}")
+    if legend and 1 < len(scores) <= 8:
+        axes.legend(fontsize="small")

@@ -144,3 +144,12 @@ def against_zero(values: Any, name: str = "mean") -> dict[str, float]:
         "df": df,
         "p": 2 * stdtr(df, -abs(t)),
     }
+
+
+def null_summary(value: Any, null: np.ndarray, *, lower: bool = False) -> dict[str, Any]:
+    """The mean of draws (draw, ...) from a null, and the one-sided p of `value`, which counts itself as a draw."""
+    beyond = (null <= value) if lower else (null >= value)
+    return {
+        "null": null.mean(axis=0),
+        "p": np.where(np.isnan(value), np.nan, (1 + beyond.sum(axis=0)) / (1 + len(null)))[()],
+    }

@@ -4,14 +4,16 @@ import inspect
 import pkgutil
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from functools import cache, wraps
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from trialwise.cohort import SessionsLike, in_turn, open_all
+from trialwise.errors import listing
 from trialwise.session import Session
+from trialwise.work import one_blas_thread
 
 from .conditions import one_of, subject_fields
 from .result import Result
@@ -20,6 +22,7 @@ _SHARED_OPTIONS = {
     "group": "A subject field, such as genotype, to add to the table and to compare in the figure.",
     "stage": "Use only the sessions that ended in this stage.",
 }
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _ANALYSES: dict[str, "Analysis"] = {}
 
 
@@ -36,17 +39,51 @@ class Analysis:
 
     @property
     def options(self) -> list[inspect.Parameter]:
+        """Its own options, then those of its bundles, then those of every analysis."""
         own = list(inspect.signature(self.function, eval_str=True).parameters.values())[1:]
-        return [option for option in own if option.name not in _SHARED_OPTIONS] + [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=str | None)
-            for name in _SHARED_OPTIONS
+        bundles = _bundles(self.function)
+        bundled = [
+            option for kind in bundles.values() for option in inspect.signature(kind).parameters.values()
         ]
+        shared = [
+            inspect.Parameter(name, _KEYWORD, default=None, annotation=str | None) for name in _SHARED_OPTIONS
+        ]
+        kept = [option for option in own if option.name not in (*bundles, *_SHARED_OPTIONS)]
+        return [option.replace(kind=_KEYWORD) for option in (*kept, *bundled, *shared)]
 
     @property
     def help(self) -> dict[str, str]:
-        """Each option's text in the docstring."""
-        entries = re.findall(r"^(\w+)\n((?:    .*\n?)+)", inspect.getdoc(self.function) or "", re.M)
-        return {name: " ".join(text.split()) for name, text in entries} | _SHARED_OPTIONS
+        """Each option's text in the docstrings."""
+        texts = "\n".join(
+            inspect.getdoc(own) or "" for own in (*_bundles(self.function).values(), self.function)
+        )
+        entries = re.findall(r"^(\w+(?:, \w+)*)\n((?:    .*\n?)+)", texts, re.M)
+        return _SHARED_OPTIONS | {
+            name: " ".join(text.split()) for names, text in entries for name in names.split(", ")
+        }
+
+
+def _bundles(function: Callable[..., Result]) -> dict[str, Any]:
+    """The parameters that are dataclasses. Callers give their fields as options of their own."""
+    return {
+        name: kind
+        for name, kind in function.__annotations__.items()
+        if name != "return" and is_dataclass(kind)
+    }
+
+
+def _listed(option: inspect.Parameter, value: Any) -> Any:
+    """One value, an array or an index, where the option takes a list."""
+    takes_list = any(get_origin(kind) is list for kind in (option.annotation, *get_args(option.annotation)))
+    if not takes_list or value is None or isinstance(value, list):
+        return value
+    return (
+        value.tolist()
+        if getattr(value, "ndim", 0)
+        else list(value)
+        if isinstance(value, tuple | range)
+        else [value]
+    )
 
 
 def _of_stage(sessions: list[Session], stage: str | None) -> list[Session]:
@@ -68,23 +105,30 @@ def analysis(
     """
 
     def register(function: Callable[..., Result]) -> Callable[..., Result]:
-        defaults = function.__kwdefaults__ or {}
-
         @wraps(function)
-        def run(
-            sessions: SessionsLike, *, group: str | None = None, stage: str | None = None, **options: Any
-        ) -> Result:
-            with open_all(sessions) as given:
-                opened = _of_stage(given, stage)
+        def run(sessions: SessionsLike, **given: Any) -> Result:
+            known = {option.name: option for option in entry.options}
+            if unknown := given.keys() - known.keys():
+                raise TypeError(
+                    f"{function.__name__} has no option {listing(sorted(unknown))}. It has: {listing(known)}."
+                )
+            options = {
+                name: _listed(option, given.get(name, option.default)) for name, option in known.items()
+            }
+            arguments = {name: options[name] for name in function.__kwdefaults__ or ()}
+            for name, kind in _bundles(function).items():
+                arguments[name] = kind(**{own.name: options[own.name] for own in fields(kind)})
+            with open_all(sessions) as opened, one_blas_thread():
+                opened, group = _of_stage(opened, options["stage"]), options["group"]
                 if group:
                     subject_fields(opened, [group])
-                result = function(opened, **options | ({"group": group} if "group" in defaults else {}))
+                result = function(opened, **arguments)
                 result.name, result.sessions = function.__name__, result.sessions or opened
                 result.table = result.with_fields(result.table, *filter(None, [group]))
-                result.parameters = defaults | options | {"group": group, "stage": stage} | result.parameters
+                result.parameters = options | result.parameters
                 return result
 
-        _ANALYSES[function.__name__] = Analysis(run, title, per_session)
+        entry = _ANALYSES[function.__name__] = Analysis(run, title, per_session)
         return run
 
     return register

@@ -43,6 +43,15 @@ def write_csv(table: pd.DataFrame, path: str | Path, *, overwrite: bool = False)
     write_text(Path(path), table.to_csv(index=False, lineterminator="\n"), overwrite=overwrite)
 
 
+def labelled(values: Any, /, **axes: Any) -> "xr.DataArray":
+    """An array with the names and values of its axes, in order."""
+    import xarray as xr
+
+    return xr.DataArray(
+        np.asarray(values), {name: np.asarray(own) for name, own in axes.items()}, tuple(axes)
+    )
+
+
 @dataclass
 class Result:
     """The result of an analysis.
@@ -59,6 +68,8 @@ class Result:
         Further tables by name, such as `summary`, which is over all subjects.
     within
         The columns of `table` that name conditions, which contrasts keep apart.
+    shared_arrays
+        Arrays that belong to no one session.
     """
 
     table: pd.DataFrame
@@ -67,6 +78,7 @@ class Result:
     parameters: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
     within: list[str] = field(default_factory=list, repr=False)
+    shared_arrays: dict[str, "xr.DataArray"] = field(default_factory=dict, repr=False)
     name: str = ""
     sessions: list[Session] = field(default_factory=list, repr=False)
 
@@ -74,8 +86,8 @@ class Result:
     def arrays(self) -> dict[str, "xr.DataArray"]:
         """Arrays by name; with several sessions, by `subject/session/name`."""
         if len(self.session_arrays) == 1:
-            return self.session_arrays[0]
-        return {
+            return self.shared_arrays | self.session_arrays[0]
+        return self.shared_arrays | {
             f"{session.subject}/{session.session_id}/{name}": array
             for session, arrays in zip(self.sessions, self.session_arrays, strict=False)
             for name, array in arrays.items()
@@ -126,6 +138,23 @@ class Result:
         ):
             labels = labels + ", " + rows["session"]
         return rows.assign(label=labels), colours(sorted(labels.unique())), name or ""
+
+    def members(self, most: int = 4) -> dict[str, list[int]]:
+        """For figures: the places in `sessions` of those with each of the first labels of `grouped`."""
+        rows, members = self.grouped()[0], {}
+        keys = [key for key in ("subject", "session") if key in rows]
+        labels = rows.drop_duplicates(keys).set_index(keys)["label"]
+        for index, session in enumerate(in_turn(self.sessions[: len(self.session_arrays)])):
+            key = (session.subject, session.session_id) if len(keys) == 2 else session.subject
+            members[index] = labels.get(key)
+        names = sorted(set(members.values()) - {None})[:most]
+        return {name: [index for index, own in members.items() if own == name] for name in names}
+
+    def examples(self, most: int = 4) -> dict[str, list[dict[str, "xr.DataArray"]]]:
+        """The arrays of `members`."""
+        return {
+            label: [self.session_arrays[index] for index in own] for label, own in self.members(most).items()
+        }
 
     def contrast(
         self,

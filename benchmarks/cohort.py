@@ -5,14 +5,13 @@ python benchmarks/cohort.py FOLDER_OF_THE_SIX_MAT_FILES [--large]
 
 import sys
 import tempfile
-import time
 from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pynwb
-from measure import call, process, trialwise
+from measure import call, once, process, trialwise
 from scipy.io import loadmat, savemat
 
 import trialwise as tw
@@ -40,12 +39,6 @@ def plain_load(paths: list[Path]) -> pd.DataFrame:
         with pynwb.NWBHDF5IO(path) as io:
             frames.append(io.read().trials.to_dataframe())
     return pd.concat(frames)
-
-
-def once(function, *arguments) -> float:
-    start = time.perf_counter()
-    function(*arguments)
-    return time.perf_counter() - start
 
 
 def ours(source: Path, output: Path) -> tuple[float, float]:

@@ -50,9 +50,8 @@ def train(
     from trialwise import analyses, simulation
 
     names = [name for own in curriculum or [] for name in ([own] if Path(own).is_file() else own.split(","))]
-    files = simulation.train(
-        **options | {"curriculum": names, "eigenvalues": eigenvalues.split(",") * bool(eigenvalues)}
-    )
+    options |= {"curriculum": names, "eigenvalues": eigenvalues.split(",") if eigenvalues else []}
+    files = simulation.train(**options)
     print(f"Wrote {files[0] if len(files) == 1 else count(len(files), 'network') + f' to {output}'}")
     if len(names) > 1 and not weights_only:
         show(analyses.rank_curricula(files).summary)

@@ -252,6 +252,11 @@ class Session:
             raise TrialwiseError(f"{self.path}: no unit {listing(unknown)}. It has: {listing(row_of)}.")
         return population, np.array([row_of[unit] for unit in units], dtype=int)
 
+    @property
+    def activity_unit(self) -> str:
+        """The unit of `activity`: Hz for spikes and their counts."""
+        return self._select([])[0].unit
+
     def spike_times(self, unit: int) -> np.ndarray | None:
         """The spike times of one unit in seconds, or None for a unit that has rates only."""
         population, rows = self._select([unit])

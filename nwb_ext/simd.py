@@ -17,6 +17,8 @@ from numba.extending import intrinsic, models, overload, register_model
 WIDTH = 64 if "+avx512f" in numba.core.registry.cpu_target.target_context.codegen().magic_tuple()[2] else 32
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 _FLAGS = ("contract",)
+# numba passes the first argument itself, which its types do not say.
+_intrinsic: Any = intrinsic
 
 
 class Lanes(types.Type):
@@ -49,7 +51,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(pointer, _VECTOR.as_pointer())
 
 
-@intrinsic
+@_intrinsic
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """matrix[row, column : column + WIDTH]"""
     if matrix.dtype != types.float32:
@@ -59,7 +61,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     )
 
 
-@intrinsic
+@_intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
@@ -67,7 +69,7 @@ def store(_: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     return (types.void(matrix, row, column, lanes), build) if matrix.dtype == types.float32 else None
 
 
-@intrinsic
+@_intrinsic
 def spread(_: Any, value: Any) -> Any:
     """A number in every lane."""
     return lanes(value), lambda context, builder, _, arguments: _widened(

@@ -1,10 +1,13 @@
 """Long work: running it in parallel, and saying how far it has come."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 from .errors import TrialwiseError
 
@@ -65,3 +68,21 @@ def run_all(
             values.append(value)
             advance(1)
     return values
+
+
+def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
+    """Apply a function that releases the GIL on every core, with one thread of BLAS each."""
+    with one_blas_thread(), ThreadPoolExecutor(n_workers(None)) as pool:
+        return list(pool.map(function, items))
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS's own threads slow down small products, and make sums depend on their number."""
+    return _blas_libraries("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas")
+
+
+@cache
+def _blas_libraries(with_scipy: bool) -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

@@ -2,12 +2,15 @@ import os
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from support import ROOT
 from trialwise import converters, simulation
 from trialwise.cli import main
 
 os.environ["DANDI_NO_ET"] = os.environ["NO_ET"] = "1"
+# The tests run side by side, one to a core.
+threadpool_limits(1)
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -2,11 +2,14 @@
 
 import os
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pynwb
 import pytest
+from hdmf.common import VectorData, VectorIndex
 
 import trialwise as tw
 from trialwise import converters
@@ -72,6 +75,29 @@ def edit_meta(binary, **changes):
     path = binary.with_suffix(".meta")
     meta = dict(line.split("=", 1) for line in path.read_text().splitlines()) | changes
     path.write_text("".join(f"{key}={value}\n" for key, value in meta.items() if value is not None))
+
+
+def spiking_file(path, trials, trains, subject="m1", **unit_columns):
+    """A session as another lab would write it, with plain pynwb."""
+    nwbfile = pynwb.NWBFile(
+        "-", subject, datetime(2026, 1, 1, tzinfo=UTC), subject=pynwb.file.Subject(subject_id=subject)
+    )
+    nwbfile.trials = pynwb.epoch.TimeIntervals.from_dataframe(trials, name="trials")
+    times = VectorData(name="spike_times", description="-", data=np.concatenate(trains))
+    index = VectorIndex(name="spike_times_index", data=np.cumsum(list(map(len, trains))), target=times)
+    columns = [VectorData(name=name, description=name, data=values) for name, values in unit_columns.items()]
+    nwbfile.units = pynwb.misc.Units(
+        name="units", id=np.arange(len(trains)), columns=[times, index, *columns]
+    )
+    with pynwb.NWBHDF5IO(path, "w") as io:
+        io.write(nwbfile)
+    return path
+
+
+def poisson_trains(rates, bin_size, rng):
+    """Spike times for rates (bin, unit) in Hz."""
+    bins = (np.repeat(np.arange(len(own)), own) for own in rng.poisson(rates.T * bin_size))
+    return [np.sort(own + rng.random(len(own))) * bin_size for own in bins]
 
 
 def ibl_trials(sides, reported, starts=None, contrast=0.25):

@@ -9,7 +9,7 @@ from trialwise.cohort import in_turn
 from trialwise.errors import TrialwiseError
 from trialwise.session import Session
 
-from ..conditions import default_split, identity, split
+from ..conditions import chosen_units, default_split, identity, split
 from ..peri_event import default_bin_size, default_window, draw_raster, moments
 from ..registry import analysis
 from ..result import Result
@@ -30,6 +30,7 @@ def psth(
     bin_size: float | None = None,
     by: str | None = None,
     units: list[int] | None = None,
+    select: list[str] | None = None,
 ) -> Result:
     """Each unit's mean rate around an event, per condition, with its standard error over trials.
 
@@ -46,7 +47,9 @@ def psth(
     by
         A trial column to split by, or 'none'. The default is trial_type.
     units
-        Unit ids; all by default.
+        Unit ids. The default is those that `select` keeps.
+    select
+        Conditions on the units, such as region=VISp. The default leaves out noise and what is not included.
     """
     import xarray as xr
 
@@ -55,7 +58,7 @@ def psth(
     bin_size = default_bin_size(window) if bin_size is None else bin_size
     tables, arrays = [], []
     for session in in_turn(sessions):
-        conditions, ids = split(session, by), list(units or session.units.index)
+        conditions, ids = split(session, by), chosen_units(session, select, units)
         first = session.activity(align=align, window=window, bin_size=bin_size, units=ids[:1])
         step, parts = max(_VALUES_AT_ONCE // max(first.size, 1), 1), []
         for start in range(0, len(ids), step):

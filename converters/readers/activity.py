@@ -47,7 +47,7 @@ def is_arrays(path: Path, head: bytes) -> bool:
 
 def matlab_arrays(variables: dict[str, Any], prefix: str = "") -> Arrays:
     """The variables that are arrays or lists of plain values, with a struct's fields as STRUCT/FIELD."""
-    arrays = {}
+    arrays: Arrays = {}
     for name, value in variables.items():
         if isinstance(value, dict):
             arrays |= {} if prefix else matlab_arrays(value, f"{name}/")

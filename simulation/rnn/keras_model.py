@@ -197,7 +197,7 @@ def convert_keras(
         keras.Model(model.inputs[0], [states, model.outputs[0]]),
         model.inputs[0].shape,
     )
-    stage = {name: options.get(name) for name in ("stage", "curriculum")}
+    stage: dict[str, Any] = {name: options.get(name) for name in ("stage", "curriculum")}
 
     def run(rng: np.random.Generator, held_out: bool) -> tuple[Trials, np.ndarray, np.ndarray]:
         drawn = generate_trials(

@@ -109,7 +109,7 @@ def _read_out(
                 else:
                     slope = np.float32(2 * scale * (y - target + rates.output_penalty * y))
                 s.errors[row, s.errors.shape[1] - len(own) - n_outputs + output] = slope
-                total += slope
+                total += float(slope)
                 for unit in range(at.rec_end - at.w_rec):
                     slopes[unit] += slope * state[unit]
         s.gradient[at.b_out, output] = total

@@ -85,7 +85,11 @@ class Network:
 
     def trials(self, trials: int | Sequence[str] = 100, **options: Any) -> Trials:
         """`generate_trials`, by default of the network's last stage and with the input noise that it trained on."""
-        own = {"stage": self.stage, "curriculum": self.curriculum, "noise": self.settings.input_noise}
+        own: dict[str, Any] = {
+            "stage": self.stage,
+            "curriculum": self.curriculum,
+            "noise": self.settings.input_noise,
+        }
         return generate_trials(self.task, trials, bin_size=self.settings.bin_size, **own | options)
 
     def run(
@@ -124,8 +128,9 @@ class Network:
             "hyperparameters": self.hyperparameters,
         }
         curve = {f"history_{name}": np.array(values.tolist()) for name, values in self.history.items()}
+        arrays: dict[str, Any] = {MARK: json.dumps(described), **self.weights, **curve, **(extra or {})}
         with staged(Path(path), overwrite=overwrite) as (partial,), partial.open("wb") as file:
-            np.savez_compressed(file, **{MARK: json.dumps(described)}, **self.weights, **curve, **extra or {})
+            np.savez_compressed(file, **arrays)
 
 
 def _restored(
