@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialwise.cohort import in_turn
+from trialwise.cohort import by_subject, in_turn
 from trialwise.errors import TrialwiseError, listing
 from trialwise.labels import is_among
 from trialwise.scoring import scored_column, scores
@@ -110,7 +110,13 @@ def identity(session: Session) -> dict[str, str]:
 def subject_fields(sessions: list[Session], names: list[str]) -> pd.DataFrame:
     """A row per session, with `subject`, `session` and the named fields."""
     rows = [identity(s) | {name: s.subject_info.get(name, "") for name in names} for s in in_turn(sessions)]
-    known = dict.fromkeys(field for session in sessions for field in session.subject_info)
+    known = dict.fromkeys([*(field for session in sessions for field in session.subject_info), "experience"])
+    if "experience" in names:
+        numbers = {session: n for own in by_subject(sessions).values() for n, session in enumerate(own, 1)}
+        rows = [
+            row | {"experience": numbers.get(session, np.nan)}
+            for row, session in zip(rows, sessions, strict=True)
+        ]
     if unknown := [name for name in names if name not in known]:
         raise TrialwiseError(f"No subject has a field '{unknown[0]}'. They have: {listing(known)}.")
     return pd.DataFrame(rows)

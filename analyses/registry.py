@@ -22,6 +22,15 @@ _SHARED_OPTIONS = {
     "group": "A subject field, such as genotype, to add to the table and to compare in the figure.",
     "stage": "Use only the sessions that ended in this stage.",
 }
+_USUAL_HELP = {
+    "jobs": "Cores to use; all by default.",
+    "seed": "For everything random.",
+    "starts": "Of the optimiser, for each fit.",
+    "model": "As in the analysis that fits them.",
+    "per": "Fit each subject's sessions together, or each session.",
+    "stimulus": "The trial column that tells stimuli apart. The default is stimulus, else trial_type.",
+    "repeats": "How many times to simulate each session.",
+}
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _ANALYSES: dict[str, "Analysis"] = {}
 
@@ -31,6 +40,7 @@ class Analysis:
     function: Callable[..., Result]
     title: str
     per_session: bool
+    in_report: bool
 
     @property
     def summary(self) -> str:
@@ -58,9 +68,11 @@ class Analysis:
             inspect.getdoc(own) or "" for own in (*_bundles(self.function).values(), self.function)
         )
         entries = re.findall(r"^(\w+(?:, \w+)*)\n((?:    .*\n?)+)", texts, re.M)
-        return _SHARED_OPTIONS | {
-            name: " ".join(text.split()) for names, text in entries for name in names.split(", ")
-        }
+        return (
+            _SHARED_OPTIONS
+            | _USUAL_HELP
+            | {name: " ".join(text.split()) for names, text in entries for name in names.split(", ")}
+        )
 
 
 def _bundles(function: Callable[..., Result]) -> dict[str, Any]:
@@ -95,7 +107,7 @@ def _of_stage(sessions: list[Session], stage: str | None) -> list[Session]:
 
 
 def analysis(
-    title: str, *, per_session: bool = False
+    title: str, *, per_session: bool = False, in_report: bool = True
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Register a function of a list of `Session`s and keyword options that returns a `Result`.
 
@@ -128,7 +140,7 @@ def analysis(
                 result.parameters = options | result.parameters
                 return result
 
-        entry = _ANALYSES[function.__name__] = Analysis(run, title, per_session)
+        entry = _ANALYSES[function.__name__] = Analysis(run, title, per_session, in_report)
         return run
 
     return register

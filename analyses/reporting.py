@@ -84,7 +84,7 @@ def report(sessions: SessionsLike, output: str | Path, *, overwrite: bool = Fals
     with open_all(sessions) as opened, progress("Analysing", len(registered())) as advance:
         summaries = [session.summary() for session in in_turn(opened)]
         for analysis in registered().values():
-            sections += _sections(analysis, opened, left_out)
+            sections += _sections(analysis, opened, left_out) if analysis.in_report else []
             advance(1)
     template = Environment(autoescape=True).from_string(
         files(__package__).joinpath("report.html.jinja").read_text("utf-8")

@@ -1,7 +1,6 @@
 """What every analysis returns."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-import trialwise
 from trialwise.cohort import in_turn
+from trialwise.curriculum import age_in_days
 from trialwise.errors import TrialwiseError, listing
-from trialwise.safe_write import appending, editing, staged, write_text
+from trialwise.safe_write import staged, write_text
 from trialwise.session import Session
+from trialwise.work import progress
 
+from .choices import originals
 from .conditions import subject_fields
 
 if TYPE_CHECKING:
@@ -70,6 +71,8 @@ class Result:
         The columns of `table` that name conditions, which contrasts keep apart.
     shared_arrays
         Arrays that belong to no one session.
+    trial_columns
+        Gives, for a place in `sessions`, the values per trial that saving stores.
     """
 
     table: pd.DataFrame
@@ -79,6 +82,7 @@ class Result:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False)
     within: list[str] = field(default_factory=list, repr=False)
     shared_arrays: dict[str, "xr.DataArray"] = field(default_factory=dict, repr=False)
+    trial_columns: Callable[[int], dict[str, Any]] | None = field(default=None, repr=False)
     name: str = ""
     sessions: list[Session] = field(default_factory=list, repr=False)
 
@@ -173,9 +177,8 @@ class Result:
 
         if not (by := by or self.parameters.get("group")):
             raise TrialwiseError("A contrast needs groups. Name a subject field, such as --group genotype.")
-        rows = self.with_fields(self.named(table), by)
-        apart = [name for name in self.within if name != by and name in rows] if within is None else within
-        return contrast(rows, value, by, within=apart, pooled=pooled)
+        rows = self.with_fields(originals(self.named(table)), by)
+        return contrast(rows, value, by, within=self._apart(rows, [by], within), pooled=pooled)
 
     def plot(self) -> "Figure":
         """The result as a matplotlib figure."""
@@ -197,47 +200,74 @@ class Result:
         """Write the table, with any text that looks like a formula made harmless."""
         write_csv(self.table, path, overwrite=overwrite)
 
+    def mixed_model(
+        self,
+        value: str,
+        terms: Sequence[str],
+        *,
+        slope: str | None = None,
+        within: list[str] | None = None,
+        table: str | None = None,
+    ) -> pd.DataFrame:
+        """A linear mixed model of a column, or of log(COLUMN), with a random intercept for each subject.
+
+        `terms` are columns, subject fields such as sex or group, `age` in days, `experience` (the session's place
+        among its subject's), or products written A:B. `slope` names a term whose effect also varies by subject.
+        """
+        from .mixed import mixed_model
+
+        terms = [terms] if isinstance(terms, str) else terms
+        names = dict.fromkeys(part for term in [*terms, *filter(None, [slope])] for part in term.split(":"))
+        rows = self.with_fields(originals(self.named(table)), *names)
+        if "age" in rows and rows["age"].dtype.kind not in "iuf":
+            rows = rows.assign(
+                age=rows["age"].map(lambda age: age_in_days(age) if age and not age.endswith("/") else np.nan)
+            )
+        return mixed_model(rows, value, terms, within=self._apart(rows, names, within), slope=slope)
+
+    def _apart(self, rows: pd.DataFrame, compared: Collection[str], within: list[str] | None) -> list[str]:
+        return (
+            [name for name in self.within if name not in compared and name in rows]
+            if within is None
+            else within
+        )
+
     def save(self, name: str | None = None) -> None:
-        """Store each session's rows and arrays in its file, replacing any result of the same name."""
+        """Store each session's rows, arrays and trial columns in its file, replacing any result of the same name."""
         from trialwise.columns import nwb_name
 
-        name = nwb_name(name or self.name)
-        keys = [key for key in ("subject", "session") if key in self.table]
-        rows = self.table.groupby(keys, observed=True).indices
-        for index, session in enumerate(in_turn(self.sessions)):
-            key = (session.subject, session.session_id) if len(keys) == 2 else session.subject
-            if key in rows:
-                arrays = self.session_arrays[index] if self.session_arrays else {}
-                session.close()
-                self._store(session.path, name, self.table.iloc[rows[key]], arrays)
+        from .storing import Stored, store
 
-    def _store(self, path: Path, name: str, table: pd.DataFrame, arrays: dict[str, "xr.DataArray"]) -> None:
-        from trialwise.columns import to_table
-        from trialwise.schema import AnalysisResult, NamedArray
-
-        stored = {label: (array.to_numpy(), array.dims) for label, array in arrays.items()}
-        for array in arrays.values():
-            stored |= {
-                f"axis_{dim}": (array[dim].to_numpy(), (dim,))
-                for dim in array.coords
-                if array[dim].dtype.kind in "iuf"
-            }
-        result = AnalysisResult(
-            name=name,
-            analysis=self.name,
-            parameters=json.dumps(self.parameters, default=lambda value: np.asarray(value).tolist()),
-            software_version=f"trialwise {trialwise.__version__}",
-            table=to_table(
-                "table", f"The result of {self.name}.", table, dict.fromkeys(table, f"See {self.name}.")
-            ),
-            named_arrays=[
-                NamedArray(name=label, data=np.ascontiguousarray(data), axes=",".join(map(str, dims)))
-                for label, (data, dims) in stored.items()
-            ],
-        )
-        with editing(path) as file:
-            file.pop(f"processing/results/{name}", None)
-            with appending(file) as nwbfile:
-                if "results" not in nwbfile.processing:
-                    nwbfile.create_processing_module("results", "Results of analyses.")
-                nwbfile.processing["results"].add(result)
+        name, tables = nwb_name(name or self.name), {"table": self.table} | self.tables
+        keyed = {
+            label: [key for key in ("subject", "session") if key in rows] for label, rows in tables.items()
+        }
+        places = {
+            label: tables[label].groupby(keys, observed=True).indices for label, keys in keyed.items() if keys
+        }
+        saved = 0
+        with progress("Saving", len(self.sessions)) as advance:
+            for index, session in enumerate(in_turn(self.sessions)):
+                keys = {
+                    label: (session.subject, session.session_id)
+                    if len(keyed[label]) == 2
+                    else session.subject
+                    for label in places
+                }
+                own = {
+                    label: tables[label].iloc[rows[keys[label]]]
+                    for label, rows in places.items()
+                    if keys[label] in rows
+                }
+                if "table" in own:
+                    arrays = self.session_arrays[index] if self.session_arrays else {}
+                    columns = self.trial_columns(index) if self.trial_columns else {}
+                    session.close()
+                    store(session.path, Stored(name, self.name, self.parameters, own, arrays, columns))
+                    session.forget()
+                    saved += 1
+                advance(1)
+        if not saved:
+            raise TrialwiseError(
+                f"The result of {self.name} belongs to no one session. Write its table with -o."
+            )

@@ -21,6 +21,7 @@ def _shared(
     output: Annotated[Path | None, Option("--output", "-o", help="Write the table as CSV.")] = None,
     figure: Annotated[Path | None, Option(help="Write the figure as PNG, SVG or PDF.")] = None,
     save: Annotated[bool, Option("--save", help="Store the result in each NWB file.")] = False,
+    save_as: Annotated[str | None, Option(metavar="NAME", help="Store it under this name.")] = None,
     table: Annotated[str | None, Option(help="Give another of the result's tables, such as summary.")] = None,
     contrast: Annotated[
         str | None,
@@ -29,6 +30,10 @@ def _shared(
     pooled: Annotated[
         bool, Option("--pooled", help="In contrasts, take rows as independent, not subjects.")
     ] = False,
+    mixed: Annotated[str | None, Option(metavar="COLUMN", help="Give a mixed model of this column.")] = None,
+    term: Annotated[
+        list[str] | None, Option(help="Its terms, such as age, experience, sex or age:sex.")
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Only its parameters matter: they are those of every analysis."""
@@ -43,6 +48,9 @@ def _command(analysis: Analysis) -> Callable[..., None]:
         table: str | None,
         contrast: str | None,
         pooled: bool,
+        mixed: str | None,
+        term: list[str] | None,
+        save_as: str | None,
         overwrite: bool,
         **options: Any,
     ) -> None:
@@ -50,6 +58,7 @@ def _command(analysis: Analysis) -> Callable[..., None]:
             refuse_existing(*filter(None, [output, figure]))
         result = analysis.function(files, **options)
         chosen = result.contrast(contrast, table=table, pooled=pooled) if contrast else result.named(table)
+        chosen = result.mixed_model(mixed, term or [], table=table) if mixed else chosen
         if figure:
             result.to_figure(figure, overwrite=overwrite)
         if output:
@@ -59,8 +68,8 @@ def _command(analysis: Analysis) -> Callable[..., None]:
         if chosen is result.table and result.summary is not None:
             print()
             show(result.summary)
-        if save:
-            result.save()
+        if save or save_as:
+            result.save(save_as)
         for path in filter(None, [output, figure]):
             print(f"Wrote {path}")
 

@@ -37,7 +37,7 @@ def train(
     eigenvalues: Annotated[
         str, Option(help="To impose early in training, such as 1.26+0.23j,1.04+0.42j.", show_default=False)
     ] = "",
-    trials: Annotated[int, Option(help="The trials that each session records.")] = 100,
+    trials: Annotated[int | None, Option(help="The trials that each session records; 100.")] = None,
     weights_only: Annotated[
         bool, Option("--weights-only", help="Write small .npz files, not sessions.")
     ] = False,

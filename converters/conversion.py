@@ -28,6 +28,7 @@ from .subjects import read_subjects
 from .timing.timeline import align
 
 PathsLike = str | Path | Iterable[str | Path]
+SourcesLike = str | Path | Log | Iterable[str | Path | Log]
 
 
 @dataclass
@@ -68,14 +69,18 @@ def _read(file: LogFile, config: Config) -> list[Log] | TrialwiseError:
 
 
 def find_sessions(
-    sources: PathsLike | Log, config: Config, done: Conversion, *, one: bool, jobs: int | None
+    sources: SourcesLike, config: Config, done: Conversion, *, one: bool, jobs: int | None
 ) -> list[Group]:
-    found = discover([] if isinstance(sources, Log) else as_paths(sources), done.failures)
+    given = [sources] if isinstance(sources, str | Path | Log) else list(sources)
+    logs, paths = (
+        [own for own in given if isinstance(own, Log)],
+        [own for own in given if not isinstance(own, Log)],
+    )
+    found = discover(paths, done.failures)
     if not config.subjects:
         config.subjects = {
             name: facts for path in found.subject_tables for name, facts in read_subjects(path).items()
         }
-    logs = [sources] if isinstance(sources, Log) else []
     passed_over = []
     results = run_all(partial(_read, config=config), found.logs, "Reading logs", jobs, per_worker=40)
     for file, result in zip(found.logs, results, strict=True):
@@ -92,10 +97,8 @@ def find_sessions(
         done.remarks += [f"Passed over {error}" for error in passed_over]
     else:
         done.failures += passed_over
-    if not (groups or done.failures or isinstance(sources, Log)):
-        done.failures.append(
-            TrialwiseError(f"{listing(as_paths(sources))}: no session was found. Check the path.")
-        )
+    if not groups and not done.failures:
+        done.failures.append(TrialwiseError(f"{listing(paths)}: no session was found. Check the path."))
     return groups
 
 
@@ -134,7 +137,7 @@ def _run(
 
 
 def convert(
-    sources: PathsLike | Log,
+    sources: SourcesLike,
     output: str | Path,
     *,
     config: ConfigLike = None,
@@ -160,7 +163,7 @@ def convert(
     Parameters
     ----------
     sources
-        Files and folders, or a `Log`. Formats are recognised by content, and nothing in them is changed.
+        Files and folders, or `Log`s. Formats are recognised by content, and nothing in them is changed.
     output
         A `.nwb` file for one session, or a folder for any number. Converting into the same folder again does
         only what is new or changed.

@@ -24,22 +24,43 @@ def fit_psychometric(percent: np.ndarray, right: np.ndarray) -> Psychometric:
     return _fit(tuple(levels), tuple(np.bincount(level_of)), tuple(np.bincount(level_of, right[known])))
 
 
+def _rise(values: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.special import erf
+
+    z = (levels - values[..., :1]) / values[..., 1:2]
+    return z, (1 + erf(z)) / 2
+
+
+def curve(values: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """P(right) (..., level) for parameters (..., 4)."""
+    return values[..., 2:3] + (1 - values[..., 2:3] - values[..., 3:]) * _rise(values, levels)[1]
+
+
+def negative_log_likelihood(
+    values: np.ndarray, levels: np.ndarray, totals: np.ndarray, rights: np.ndarray
+) -> np.ndarray:
+    """(..., 5): its slope by each of the parameters (..., 4), then itself."""
+    (z, rise), p = _rise(values, levels), curve(values, levels).clip(1e-12, 1 - 1e-12)
+    slope = (1 - values[..., 2:3] - values[..., 3:]) * np.exp(-z * z) / np.sqrt(np.pi) / values[..., 1:2]
+    pull, terms = (
+        (totals - rights) / (1 - p) - rights / p,
+        rights * np.log(p) + (totals - rights) * np.log1p(-p),
+    )
+    return np.stack([-slope * pull, -slope * z * pull, (1 - rise) * pull, -rise * pull, -terms], axis=-2).sum(
+        axis=-1
+    )
+
+
 @lru_cache(maxsize=64)
 def _fit(levels: tuple[float, ...], totals: tuple[int, ...], rights: tuple[float, ...]) -> Psychometric:
     from scipy.optimize import minimize
-    from scipy.special import erf
 
     c, n, k = np.array(levels), np.array(totals), np.array(rights)
     scale = np.array([100, 100, 1, 1])
 
     def cost(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        bias, threshold, low, high = scaled * scale
-        z = (c - bias) / threshold
-        rise = (1 + erf(z)) / 2
-        p = np.clip(low + (1 - low - high) * rise, 1e-12, 1 - 1e-12)
-        slope = (1 - low - high) * np.exp(-z * z) / np.sqrt(np.pi) / threshold
-        gradient = np.stack([-slope, -slope * z, 1 - rise, -rise]) @ ((n - k) / (1 - p) - k / p)
-        return -(k @ np.log(p) + (n - k) @ np.log1p(-p)) / n.sum(), gradient * scale / n.sum()
+        found = negative_log_likelihood(scaled * scale, c, n, k) / n.sum()
+        return found[-1], found[:-1] * scale
 
     bounds = [(c[0] / 100, c[-1] / 100), (1e-3, 1), (1e-6, 1), (1e-6, 1)]
     starts = [

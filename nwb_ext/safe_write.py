@@ -119,14 +119,21 @@ def _type_map(namespaces: tuple[str, ...]) -> Any:
     return get_type_map()
 
 
-def write_nwb(path: Path, nwbfile: "NWBFile") -> None:
-    """Write to a temporary name that `staged` gave."""
+def write_into(file: "h5py.File", nwbfile: "NWBFile", *, cache_spec: bool = True) -> None:
+    """Write into an empty HDF5 file, which stays open."""
     import pynwb
     from hdmf.build import BuildManager
 
     manager = BuildManager(_type_map(tuple(pynwb.available_namespaces())))
-    with _in_memory(path) as file, pynwb.NWBHDF5IO(file=file, mode="w", manager=manager) as io:
-        io.write(nwbfile)
+    # pynwb closes the handle that it is given, so it gets one of its own.
+    with pynwb.NWBHDF5IO(file=type(file)(file.id.reopen()), mode="w", manager=manager) as io:
+        io.write(nwbfile, cache_spec=cache_spec)
+
+
+def write_nwb(path: Path, nwbfile: "NWBFile") -> None:
+    """Write to a temporary name that `staged` gave."""
+    with _in_memory(path) as file:
+        write_into(file, nwbfile)
 
 
 @contextmanager
@@ -164,7 +171,6 @@ def appending(file: "h5py.File") -> Iterator["NWBFile"]:
     """Yield the pynwb object of a file that is being edited, and write what the block adds to it."""
     from pynwb import NWBHDF5IO
 
-    # pynwb closes the handle that it is given, so it gets one of its own.
     with NWBHDF5IO(file=type(file)(file.id.reopen()), mode="r+") as io:
         nwbfile = io.read()
         yield nwbfile

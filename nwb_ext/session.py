@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 PROVENANCE = "general/provenance"
 NETWORK = "general/network"
+RESULTS = "processing/results"
+#: The table of a saved result that has a row per trial.
+PER_TRIAL = "per_trial"
 
 
 class Session:
@@ -63,6 +66,15 @@ class Session:
         self._handles.close()
         for name in ("file", "nwb", "_population"):
             self.__dict__.pop(name, None)
+
+    def forget(self) -> None:
+        """Close the file and drop all that was read from it, because it has changed."""
+        self.close()
+        self.__dict__ = {"path": self.path, "_handles": self._handles}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Workers get the path, and read for themselves."""
+        return Session, (self.path,)
 
     def __enter__(self) -> Self:
         return self
@@ -132,8 +144,13 @@ class Session:
 
     @cached_property
     def trials(self) -> pd.DataFrame:
-        """One row per trial; empty if the file has none. The IBL's own layouts gain the shared columns."""
+        """One row per trial; empty if the file has none.
+
+        The IBL's own layouts gain the shared columns. Saved priors, and what other results hold per trial, follow.
+        """
         trials = self._table("intervals/trials")
+        if saved := self._saved_columns():
+            trials = trials.assign(**{name: values for name, values in saved.items() if name not in trials})
         if PROVENANCE in self.file or not ibl.is_ibl(trials):
             return trials
         with reading(self.path, "a session of the International Brain Laboratory"):
@@ -141,6 +158,19 @@ class Session:
         for remark in remarks:
             warn(f"{self.path}: {remark}")
         return with_columns(trials, columns)
+
+    def _saved_columns(self) -> dict[str, np.ndarray]:
+        if RESULTS not in self.file:
+            return {}
+        columns = {
+            own.name.rpartition("/")[2]: own["prior"][()] for own in hdf.find_type(self.file, "PriorEstimate")
+        }
+        for name, result in self.file[RESULTS].items():
+            prefix = "" if name == hdf.plain(result.attrs.get("analysis")) else f"{name}_"
+            columns |= {
+                prefix + label: own.to_numpy() for label, own in hdf.table(result.get(PER_TRIAL)).items()
+            }
+        return columns
 
     @cached_property
     def units(self) -> pd.DataFrame:
@@ -331,7 +361,7 @@ class Session:
             "events": {name: len(table["id"]) for name, table in self.file.get("events", {}).items()},
             "series": {name: item["data"].shape for name, item in acquisition.items() if "data" in item},
             "clocks": json.loads(self.clocks.iloc[:, :7].to_json(orient="records", double_precision=15)),
-            "results": list(self.file.get("processing/results", ())),
+            "results": list(self.file.get(RESULTS, ())),
             "remarks": self.remarks,
         }
 

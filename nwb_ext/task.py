@@ -142,6 +142,7 @@ class ForNetworks(Model):
     trial_duration: float | None = Field(None, gt=0)
     trial_types: dict[str, TrialType] = {}
     settings: dict[str, str] = {}
+    recorded_trials: int = Field(100, gt=0)
 
 
 class Task(Model):

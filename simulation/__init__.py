@@ -5,6 +5,11 @@ from typing import TYPE_CHECKING
 from trialwise.lazy import on_first_use
 
 if TYPE_CHECKING:
+    from .agents.observer import add_tracker as add_tracker
+    from .agents.playing import observe as observe
+    from .agents.playing import play as play
+    from .agents.trackers import Tracker as Tracker
+    from .agents.variants import Parameter as Parameter
     from .rig import Rig as Rig
     from .rig import synthetic_rig as synthetic_rig
     from .rig_files import write_bpod as write_bpod
@@ -26,6 +31,10 @@ if TYPE_CHECKING:
     from .trials import generate_trials as generate_trials
 
 _HOMES = {
+    "agents.observer": "add_tracker",
+    "agents.playing": "observe play",
+    "agents.trackers": "Tracker",
+    "agents.variants": "Parameter",
     "rig": "Rig synthetic_rig",
     "rig_files": "write_bpod write_imec write_nidq write_phy",
     "rnn.eigenvalues": "impose_eigenvalues mean_leading_eigenvalues",

@@ -7,6 +7,8 @@ datasets:
   shape: [[null], [null, null], [null, null, null], [null, null, null, null]]
   attributes:
   - {name: axes, dtype: text, doc: "The names of the axes in order, separated by commas."}
+  - {name: coordinates, dtype: text, required: false, doc: "The values along each axis, as a JSON object."}
+  - {name: unit, dtype: text, required: false, doc: The unit of the values.}
 
 groups:
 - neurodata_type_def: TaskDefinition
@@ -108,10 +110,12 @@ groups:
   - {name: analysis, dtype: text, doc: The name of the analysis.}
   - {name: parameters, dtype: text, doc: "Every option of the call, as a JSON object."}
   - {name: software_version, dtype: text, doc: The program and its version.}
+  - {name: stale, dtype: bool, required: false, doc: True if the units that it was made from have been replaced.}
   datasets:
   - {neurodata_type_inc: NamedArray, quantity: '*', doc: The result's arrays.}
   groups:
   - {name: table, neurodata_type_inc: DynamicTable, doc: The result's tidy table.}
+  - {neurodata_type_inc: DynamicTable, quantity: '*', doc: Its further tables. One named per_trial has a row per trial.}
 
 - neurodata_type_def: Provenance
   neurodata_type_inc: LabMetaData

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import h5py
 import pandas as pd
-from pynwb import NWBHDF5IO
 
-from trialwise.safe_write import appending, editing
+from trialwise.safe_write import appending, editing, write_into
 from trialwise.session import PROVENANCE, raw_sibling
 
 from ..metadata import Metadata
@@ -34,8 +33,8 @@ def _template(metadata: Metadata) -> Iterator[h5py.File]:
     nwbfile = context.new_file(metadata, "A template.")
     context.add_training(nwbfile, metadata)
     nwbfile.add_lab_meta_data(provenance(metadata, [], Timeline(None, None)))
-    with h5py.File(BytesIO(), "w") as file, NWBHDF5IO(file=file, mode="w") as io:
-        io.write(nwbfile, cache_spec=False)
+    with h5py.File(BytesIO(), "w") as file:
+        write_into(file, nwbfile, cache_spec=False)
         yield file
 
 

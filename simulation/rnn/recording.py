@@ -47,13 +47,15 @@ def run_as_log(name: str, run: Runner, model: Simulated, seed: int) -> Log:
     )
 
 
-def network_log(network: Network, trials: int | Sequence[str] = 100, seed: int = 0, **options: Any) -> Log:
+def network_log(
+    network: Network, trials: int | Sequence[str] | None = None, seed: int = 0, **options: Any
+) -> Log:
+    count = network.task.network.recorded_trials if trials is None else trials
+
     def run(rng: np.random.Generator, held_out: bool) -> tuple[Trials, np.ndarray, np.ndarray]:
         usual = {name: value for name, value in options.items() if name in ("stage", "noise")}
         drawn = (
-            network.trials(100, seed=rng, **usual)
-            if held_out
-            else network.trials(trials, seed=rng, **options)
+            network.trials(100, seed=rng, **usual) if held_out else network.trials(count, seed=rng, **options)
         )
         # Each network has unit noise of its own, on the trials that all share.
         return drawn, *network.run(
@@ -74,7 +76,7 @@ def record(
     network: Network,
     output: str | Path,
     *,
-    trials: int | Sequence[str] = 100,
+    trials: int | Sequence[str] | None = None,
     seed: int = 0,
     overwrite: bool = False,
     **options: Any,

@@ -135,7 +135,7 @@ def train(
     seeds: int = 1,
     first_seed: int = 0,
     eigenvalues: Sequence[complex] | Sequence[str] = (),
-    trials: int = 100,
+    trials: int | None = None,
     weights_only: bool = False,
     trainer: str | TrainerKind = "fast",
     overwrite: bool = False,
@@ -157,7 +157,7 @@ def train(
     eigenvalues
         Imposed on the recurrent weights at the start and after 10, 20 and 30% of training. Conjugates are implied.
     trials
-        The trials that each session records.
+        The trials that each session records; 100 unless the task file says.
     weights_only
         Write small .npz files, which `load_network` and `convert` take, in place of sessions.
     trainer
@@ -167,6 +167,7 @@ def train(
     """
     task, folder, suffix = load_task(task), Path(output), ".npz" if weights_only else ".nwb"
     options, kind = settings_for(task, **settings), _trainer_kind(trainer)
+    trials = task.network.recorded_trials if trials is None else trials
     if seeds < 1 or first_seed < 0 or trials < 1:
         raise TrialwiseError("seeds and trials must be 1 or more, and first_seed 0 or more.")
     if folder.is_file() or folder.suffix.lower() == ".nwb":

@@ -10,6 +10,29 @@ trial_types:
   left: {description: "The grating is on the left, even at zero contrast.", correct_choice: left}
   right: {description: "The grating is on the right, even at zero contrast.", correct_choice: right}
 
+variables: {contrast: [1, 0.25, 0.125, 0.0625, 0]}
+
+# A mouse's trials are self-paced, so a network gets a schematic second. The feedback tells it where the grating was.
+network:
+  trial_duration: 1
+  recorded_trials: 3000
+  trial_types:
+    left:
+      stimuli:
+      - &start {name: go_cue, channel: start, start: 0, duration: 0.1}
+      - {name: stimulus, channel: left, start: 0.2, duration: 0.3, scaled_by: contrast}
+      - {name: feedback, channel: was_left, start: 0.8, duration: 0.2}
+      response_window: [0.5, 0.7]
+    right:
+      stimuli:
+      - *start
+      - {name: stimulus, channel: right, start: 0.2, duration: 0.3, scaled_by: contrast}
+      - {name: feedback, channel: was_right, start: 0.8, duration: 0.2}
+      response_window: [0.5, 0.7]
+  settings:
+    {units: 64, leak: 0.3, unit_noise: 0.1, output_penalty: 0, weight_penalty: 1e-6, learning_rate: 0.001,
+     window_trials: 60, steps_per_block: 4, blocks: 2000}
+
 block: &blocks
   kind: biased
   trials: [left, right]
@@ -22,6 +45,7 @@ curricula:
   standard:
   - &phase
     name: phase_1
+    share: 0.05
     description: Contrasts of 100% and 50%.
     block: {kind: random, trials: [left, right]}
     values: {contrast: [1, 0.5]}
@@ -62,6 +86,7 @@ curricula:
     - &threshold {measure: threshold, below: 19, sessions: 3, pooled: true}
     - &lapse {measure: lapse, below: 0.2, sessions: 3, pooled: true}
   - name: biased
+    share: 0.7
     description: Ninety unbiased trials, then blocks of 20 to 100 that favour each side in turn.
     block: *blocks
     values: {prior: [0.2, 0.5, 0.8]}

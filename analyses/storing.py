@@ -1,0 +1,143 @@
+"""Results inside the NWB files of their sessions."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from io import BytesIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import h5py
+import numpy as np
+import pandas as pd
+
+import trialwise
+from trialwise.errors import TrialwiseError
+from trialwise.safe_write import editing, write_into
+from trialwise.session import PER_TRIAL
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass
+class Prior:
+    """One model's prior on each trial of a session."""
+
+    model: str
+    values: np.ndarray
+    parameters: dict[str, float]
+    fit: dict[str, float]
+
+
+@dataclass
+class Stored:
+    """One session's part of a result."""
+
+    name: str
+    analysis: str
+    parameters: dict[str, Any]
+    tables: dict[str, pd.DataFrame]
+    arrays: dict[str, "xr.DataArray"]
+    per_trial: dict[str, Any] = field(default_factory=dict)
+
+
+def _json(content: Any) -> str:
+    return json.dumps(
+        content, default=lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
+    )
+
+
+def _result(own: Stored) -> Any:
+    from trialwise.columns import nwb_name, to_table
+    from trialwise.schema import AnalysisResult, NamedArray
+
+    def table(name: str, rows: pd.DataFrame) -> Any:
+        return to_table(
+            name, f"The result of {own.analysis}.", rows, dict.fromkeys(rows, f"See {own.analysis}.")
+        )
+
+    columns = {name: values for name, values in own.per_trial.items() if not isinstance(values, Prior)}
+    others = {name: rows for name, rows in own.tables.items() if name != "table"} | {
+        PER_TRIAL: pd.DataFrame(columns)
+    }
+    arrays = [
+        NamedArray(
+            name=nwb_name(name, own.tables),
+            data=np.ascontiguousarray(array.data),
+            axes=",".join(map(str, array.dims)),
+            coordinates=_json({axis: array[axis].data for axis in array.dims}),
+            unit=array.attrs.get("units"),
+        )
+        for name, array in own.arrays.items()
+        if array.size
+    ]
+    return AnalysisResult(
+        name=own.name,
+        analysis=own.analysis,
+        parameters=_json(own.parameters),
+        software_version=f"trialwise {trialwise.__version__}",
+        table=table("table", own.tables["table"]),
+        dynamic_tables=[table(name, rows) for name, rows in others.items() if len(rows)],
+        named_arrays=arrays,
+    )
+
+
+def _estimate(name: str, prior: Prior, trials: Any) -> Any:
+    from hdmf.common import DynamicTableRegion
+
+    from trialwise.columns import to_table
+    from trialwise.schema import PriorEstimate
+
+    rows = DynamicTableRegion(
+        name="trial", description="The trial.", data=np.arange(len(prior.values)), table=trials
+    )
+    return to_table(
+        name, f"The prior under the model {prior.model}.", pd.DataFrame({"prior": prior.values}), {"prior": "P(left)."},
+        kind=PriorEstimate, extra=[rows], model=prior.model, parameters=_json(prior.parameters), fit=_json(prior.fit),
+    )  # fmt: skip
+
+
+def store(path: Path, own: Stored) -> None:
+    """pynwb writes the parts into a file in memory, from which they are copied: reading the session would cost more."""
+    from pynwb import NWBFile
+
+    from trialwise.columns import to_table
+
+    if not isinstance(path, Path):
+        raise TrialwiseError(
+            f"{path}: a remote file cannot be changed. Download it, or write the table with -o."
+        )
+    blank = NWBFile("-", "-", datetime.now(UTC))
+    blank.create_processing_module("results", "Results of analyses.").add(_result(own))
+    if priors := {name: prior for name, prior in own.per_trial.items() if isinstance(prior, Prior)}:
+        count = len(next(iter(priors.values())).values)
+        rows = to_table("rows", "Stands in for the trials.", pd.DataFrame(index=range(count)), {})
+        blank.add_scratch(rows)
+        blank.create_processing_module("behavior", "Behaviour.").add(
+            [_estimate(*pair, rows) for pair in priors.items()]
+        )
+    with editing(path) as file, h5py.File(BytesIO(), "w") as template:
+        write_into(template, blank, cache_spec="specifications/ndx-curriculum" not in file)
+        for name in template.get("specifications", ()):
+            if f"specifications/{name}" not in file:
+                template.copy(f"specifications/{name}", file.require_group("specifications"))
+        file.attrs.setdefault(".specloc", file["specifications"].ref)
+        for module, members in template["processing"].items():
+            if module not in file.require_group("processing"):
+                file["processing"].create_group(module).attrs.update(members.attrs)
+            for name in members:
+                file.pop(f"processing/{module}/{name}", None)
+                members.copy(name, file["processing"][module])
+                _relink(members[name], file)
+
+
+def _relink(group: h5py.Group, file: h5py.File) -> None:
+    """A copy between files loses its references: of an index to its column, and of a prior to the trials."""
+
+    def mend(_: str, node: h5py.Group | h5py.Dataset) -> None:
+        for name in {"target", "table"} & node.attrs.keys():
+            goal = group.file[node.attrs[name]].name if name == "target" else "intervals/trials"
+            file[node.name].attrs[name] = file[goal].ref
+
+    group.visititems(mend)

@@ -1,0 +1,1 @@
+"""Models of learning and of priors, which play tasks and whose likelihoods the analyses fit."""
