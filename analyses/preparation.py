@@ -46,14 +46,16 @@ class Preparation:
     Parameters
     ----------
     align
-        The time column of the trials to align to.
+        The time column of the trials to align to; start_time by default.
     window
         Start and end in seconds from the event. The default runs to where nearly all trials still last.
     bin_size
-        Seconds. The default is a round fraction of the window, and at least 0.01.
+        Seconds. The default is a round fraction of the window, and at least one sample.
     smooth
         The s.d. in seconds of a Gaussian that smooths each trial. The default is a twentieth of the window if any
         session holds spike counts, and otherwise 0.
+    causal
+        Smooth with the half of the Gaussian that looks back.
     normalize
         none, or z-scores per 'unit' over the session or per unit and 'trial'.
     by
@@ -69,10 +71,11 @@ class Preparation:
         Keep the units whose mean correlation between trials is above this in some condition.
     """
 
-    align: str = "start_time"
+    align: str | None = None
     window: tuple[float, float] | None = None
     bin_size: float | None = None
     smooth: float | None = None
+    causal: bool = False
     normalize: str = "none"
     by: str | None = None
     where: list[str] | None = None
@@ -86,22 +89,24 @@ class Preparation:
         assert self.window and self.bin_size
         return int((self.window[1] - self.window[0]) / self.bin_size + 1e-6) * self.bin_size
 
-    def settled(self, sessions: list[Session], n_bins: int = 200) -> Self:
+    def settled(self, sessions: list[Session], n_bins: int = 200, shortest: float = 0.01) -> Self:
         """With its defaults chosen, once for all the sessions, so that their results can be compared."""
-        counted, ends, typed = False, [], True
+        counted, ends, typed, align = False, [], True, self.align or "start_time"
         for session in in_turn(sessions):
             counted |= session.activity_unit == "Hz"
             typed &= default_split([session], self.by) is not None
-            ends.append(self.window[1] if self.window else _usual_end(session, self.align))
+            ends.append(self.window[1] if self.window else _usual_end(session, align))
+            shortest = max(shortest, session.sample_duration)
         window = self.window or (0, min(ends))
         length = window[1] - window[0]
         if not length > 0 or (self.smooth or 0) < 0:
             raise TrialwiseError(
                 f"The window {window} must end after it starts, and smooth cannot be negative."
             )
-        sizes = np.outer(10.0 ** np.arange(-2, 4), [1, 2, 5]).ravel()
+        sizes = (shortest * np.outer(10.0 ** np.arange(6), [1, 2, 5])).ravel().round(12)
         return replace(
             self,
+            align=align,
             window=window,
             bin_size=float(sizes[np.abs(np.log(sizes * n_bins / length)).argmin()])
             if self.bin_size is None
@@ -113,7 +118,7 @@ class Preparation:
 
     def load(self, session: Session) -> Population:
         """Units that were observed in under half of the trials are left out, and then trials with any gap."""
-        assert self.window and self.bin_size
+        assert self.align and self.window and self.bin_size
         ids, rows = (
             chosen_units(session, self.select, self.units),
             np.flatnonzero(chosen(session, self.where)),
@@ -140,7 +145,7 @@ class Preparation:
         for label, members in split(session, default_split([session], self.by)).items():
             names[members] = str(label)
         codes, conditions = pd.factorize(names[rows[whole]], sort=True)
-        rates = kernels.smoothed(np.ascontiguousarray(rates), (self.smooth or 0) / self.bin_size)
+        rates = kernels.smoothed(np.ascontiguousarray(rates), (self.smooth or 0) / self.bin_size, self.causal)
         if self.reliability is not None:
             reliable = kernels.reliability(rates, codes) > self.reliability
             rates, units = rates[:, :, reliable], units[reliable]
@@ -156,6 +161,26 @@ class Preparation:
         return Population(
             session, rates, activity["time"].data, trials, events[whole], units, list(conditions), codes
         )
+
+
+def task_timing(prepare: Preparation, sessions: list[Session]) -> Preparation:
+    """For biased_blocks, the window of Noel et al. unless another is stated, or the whole trial if that is shorter."""
+    from .encoding.terms import is_biased_blocks
+
+    if prepare.align or not all(map(is_biased_blocks, in_turn(sessions))):
+        return prepare
+    lead, pace = np.min(
+        [
+            (
+                np.nanmedian(s.times("stimulus_time") - s.times("start_time")),
+                np.median(np.diff(s.times("start_time"))),
+            )
+            for s in in_turn(sessions)
+        ],
+        axis=0,
+    ).round(6)
+    window = (-0.5, 1.5) if pace >= 2 else (-float(lead), round(float(pace - lead), 6))
+    return replace(prepare, align="stimulus_time", window=prepare.window or window)
 
 
 def _usual_end(session: Session, align: str) -> float:

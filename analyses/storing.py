@@ -12,9 +12,13 @@ import numpy as np
 import pandas as pd
 
 import trialwise
-from trialwise.errors import TrialwiseError
+from trialwise import hdf
+from trialwise.cohort import in_turn
+from trialwise.errors import TrialwiseError, warn
 from trialwise.safe_write import editing, write_into
-from trialwise.session import PER_TRIAL
+from trialwise.session import PER_TRIAL, RESULTS, Session
+
+from .conditions import identity
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -141,3 +145,27 @@ def _relink(group: h5py.Group, file: h5py.File) -> None:
             file[node.name].attrs[name] = file[goal].ref
 
     group.visititems(mend)
+
+
+def saved_table(sessions: list[Session], name: str, command: str, table: str = "table") -> pd.DataFrame:
+    """A table of a saved result, over the sessions that have it, under their present names."""
+    parts = []
+    for session in in_turn(sessions):
+        if (group := session.file.get(f"{RESULTS}/{name}")) is not None:
+            if group.attrs.get("stale"):
+                raise TrialwiseError(
+                    f"{session.path}: '{name}' is from earlier units. Run again: trialwise analyze {command}"
+                )
+            rows = hdf.table(group.get(table))
+            parts.append(
+                rows.assign(**{key: value for key, value in identity(session).items() if key in rows})
+            )
+    if not parts:
+        raise TrialwiseError(
+            f"{sessions[0].path}: no result '{name}' is saved. First run: trialwise analyze {command}"
+        )
+    if len(parts) < len(sessions):
+        warn(
+            f"{len(sessions) - len(parts)} of {len(sessions)} sessions have no saved '{name}', and are left out."
+        )
+    return pd.concat(parts, ignore_index=True)

@@ -31,7 +31,7 @@ def _shared(
         bool, Option("--pooled", help="In contrasts, take rows as independent, not subjects.")
     ] = False,
     mixed: Annotated[str | None, Option(metavar="COLUMN", help="Give a mixed model of this column.")] = None,
-    term: Annotated[
+    effect: Annotated[
         list[str] | None, Option(help="Its terms, such as age, experience, sex or age:sex.")
     ] = None,
     overwrite: Overwrite = False,
@@ -49,7 +49,7 @@ def _command(analysis: Analysis) -> Callable[..., None]:
         contrast: str | None,
         pooled: bool,
         mixed: str | None,
-        term: list[str] | None,
+        effect: list[str] | None,
         save_as: str | None,
         overwrite: bool,
         **options: Any,
@@ -58,7 +58,7 @@ def _command(analysis: Analysis) -> Callable[..., None]:
             refuse_existing(*filter(None, [output, figure]))
         result = analysis.function(files, **options)
         chosen = result.contrast(contrast, table=table, pooled=pooled) if contrast else result.named(table)
-        chosen = result.mixed_model(mixed, term or [], table=table) if mixed else chosen
+        chosen = result.mixed_model(mixed, effect or [], table=table) if mixed else chosen
         if figure:
             result.to_figure(figure, overwrite=overwrite)
         if output:

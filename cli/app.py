@@ -138,6 +138,7 @@ def amend(
     add: Annotated[
         list[Path] | None, Option(metavar="SOURCE", help="A source to add to the session.")
     ] = None,
+    channels: Annotated[Path | None, Option(help="A table with the brain region of each channel.")] = None,
     config: ConfigFile = None,
     subjects: SubjectsTable = None,
     task: TaskName = None,

@@ -7,9 +7,10 @@ from trialwise.lazy import on_first_use
 if TYPE_CHECKING:
     from .amending import amend
     from .checking import Finding, check
-    from .conversion import Conversion, ConversionError, convert, convert_arrays
+    from .conversion import Conversion, ConversionError, convert
     from .discovery import Reader
     from .drafting import draft_config
+    from .from_python import convert_arrays, convert_spikes
     from .records import Log
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "check",
     "convert",
     "convert_arrays",
+    "convert_spikes",
     "draft_config",
 ]
 __getattr__ = on_first_use(
@@ -35,7 +37,8 @@ __getattr__ = on_first_use(
         "amend": "amending",
         "check": "checking",
         "convert": "conversion",
-        "convert_arrays": "conversion",
+        "convert_arrays": "from_python",
+        "convert_spikes": "from_python",
         "draft_config": "drafting",
     },
 )

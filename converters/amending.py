@@ -14,6 +14,7 @@ from trialwise.session import PROVENANCE, Session, raw_sibling
 from trialwise.task import load_task
 from trialwise.work import progress
 
+from .channels import read_channels, set_regions
 from .config import Config, ConfigLike, load_config
 from .conversion import Conversion, ConversionError, PathsLike, as_paths, find_sessions
 from .grouping import Group
@@ -186,6 +187,7 @@ def amend(
     files: PathsLike,
     *,
     add: PathsLike = (),
+    channels: str | Path | None = None,
     config: ConfigLike = None,
     subjects: str | Path | None = None,
     task: str | Path | None = None,
@@ -203,7 +205,8 @@ def amend(
 ) -> list[Path]:
     """Correct the metadata of session files, or `add` sources to one. Everything else in them is kept.
 
-    The options are those of `convert`. A new `timezone` keeps the time on the wall clock. Returns the files.
+    The options are those of `convert`. A new `timezone` keeps the time on the wall clock. `channels` is a table
+    with the brain `region` of each `channel`. Returns the files.
     """
     from .writing.update import update_metadata
 
@@ -212,8 +215,18 @@ def amend(
         sex=sex, age=age, timezone=timezone, start_time=start_time, sample_rate=sample_rate,
     )  # fmt: skip
     paths, group, done = nwb_paths(as_paths(files)), None, Conversion()
-    if len(paths) > 1 and (as_paths(add) or settings.start_time):
-        raise TrialwiseError("Sources and a start time belong to one session. Name one file.")
+    if len(paths) > 1 and (as_paths(add) or settings.start_time or channels):
+        raise TrialwiseError("Sources, channels and a start time belong to one session. Name one file.")
+    if channels:
+        if as_paths(add) or settings != Config():
+            raise TrialwiseError("Give --channels in a call of its own.")
+        regions = read_channels(Path(channels))
+        with Session(paths[0]) as session:
+            _corrected(session, settings, None)
+        with editing(paths[0]) as file:
+            set_regions(file, regions, Path(channels))
+            file[PROVENANCE].attrs["amended"] = True
+        return paths
     if as_paths(add):
         groups = find_sessions(add, settings, done, one=True, jobs=jobs)
         if done.failures:

@@ -5,10 +5,6 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from trialwise.errors import TrialwiseError, listing, warn
 from trialwise.safe_write import refuse_existing
@@ -19,7 +15,7 @@ from .config import Config, ConfigLike, load_config
 from .discovery import LogFile, discover
 from .grouping import Group, group_sessions
 from .planning import Job, plan
-from .readers.activity import join_activity, log_of_arrays
+from .readers.activity import join_activity
 from .readers.bpod_mat import join_parts
 from .readers.spikeglx import read_spikeglx
 from .records import Log, NotALog
@@ -217,43 +213,3 @@ def convert(
     if done.failures:
         raise done.failures[0] if one and len(done.failures) == 1 else ConversionError(done)
     return done
-
-
-def convert_arrays(
-    activity: Any,
-    trials: Any,
-    output: str | Path,
-    *,
-    inputs: Any = None,
-    outputs: Any = None,
-    units: Any = None,
-    weights: dict[str, Any] | None = None,
-    **options: Any,
-) -> Path:
-    """Write activity from any framework, or binned counts, as a session.
-
-    Parameters
-    ----------
-    activity
-        (trial, time, unit), or (time, unit) for trials with start times. Whole numbers are counts per bin.
-    trials, units
-        Tables, or mappings of columns, with a row per trial and per unit.
-    inputs, outputs
-        With the same leading axes as `activity`.
-    weights
-        Arrays by name. Name the recurrent ones `w_rec`.
-    options
-        Those of `convert`, among which `bin_size` is needed. Without `species`, the subject is a network.
-    """
-    given = {"activity": activity, "inputs": inputs, "outputs": outputs}
-    given |= {f"weights/{name}": values for name, values in (weights or {}).items()}
-    given |= {f"units/{name}": values for name, values in pd.DataFrame(units).items()}
-    given |= {f"trials/{name}": values for name, values in pd.DataFrame(trials).items()}
-    # A tensor of PyTorch that tracks gradients does not convert until it is detached.
-    plain = {
-        name: a.detach().cpu() if hasattr(a, "detach") else a for name, a in given.items() if a is not None
-    }
-    log = log_of_arrays(
-        Path(Path(output).stem), {name: np.asarray(a) for name, a in plain.items()}, Config(), True
-    )
-    return convert(log, output, **options).files[0]

@@ -34,7 +34,11 @@ class Group:
     def read(self) -> Sources:
         """With the spikes, which are too large to load before they are needed."""
         spikes = map(read_alf_spikes, self.log.spike_folders if self.log else [])
-        return Sources(self.log, self.recording, [*map(read_phy, self.sortings), *spikes])
+        return Sources(
+            self.log,
+            self.recording,
+            [*map(read_phy, self.sortings), *spikes, *(self.log.sortings if self.log else [])],
+        )
 
 
 def _closest(path: Path, homes: Sequence[Path]) -> list[int]:

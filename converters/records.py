@@ -80,6 +80,8 @@ class Log:
         True if the source has no clock, so that trial times only give the order.
     subject
         What the source says about its subject: `id`, `sex`, `age` and so on.
+    sortings, series
+        Spikes, and the times and values of behavioural series by name, on this log's clock.
     arrays
         The contents of a file of activity, until they are joined to their trials and become `rates`.
     """
@@ -99,6 +101,8 @@ class Log:
     task: str | Task | None = None
     subject: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    sortings: list["Sorting"] = field(default_factory=list)
+    series: dict[str, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
     rates: Rates | None = None
     simulated: Simulated | None = None
     remarks: list[str] = field(default_factory=list)
@@ -130,6 +134,7 @@ class Log:
             trials=moved(self.trials, "start_time", "stop_time", *self.clock_columns),
             states=moved(self.states, "start_time", "stop_time"),
             events=moved(self.events, "timestamp"),
+            series={name: (clock(times), values) for name, (times, values) in self.series.items()},
             rates=self.rates and replace(self.rates, times=clock(self.rates.times)),
         )
 

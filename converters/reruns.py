@@ -57,6 +57,8 @@ def data_digest(group: Group, config: Config, raw: bool) -> str:
             log.settings,
             *(part for table in (log.trials, log.states, log.events) for part in _table_parts(table)),
         ]
+        parts += [part for own in log.sortings for part in (own.spikes.tobytes(), *_table_parts(own.units))]
+        parts += [array.tobytes() for pair in log.series.values() for array in pair]
         if rates := log.rates:
             arrays = [rates.values, rates.times, *(values for values, _ in rates.signals.values())]
             parts += [rates.duration, *(array.tobytes() for array in arrays), *_table_parts(rates.units)]

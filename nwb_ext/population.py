@@ -22,7 +22,7 @@ def _ragged_rows(group: h5py.Group, name: str, rows: np.ndarray) -> list[np.ndar
 class SpikingUnits:
     """An NWB Units table."""
 
-    unit = "Hz"
+    unit, sample_duration = "Hz", 0.0
 
     def __init__(self, group: h5py.Group) -> None:
         self._group = group
@@ -70,6 +70,11 @@ class RateUnits:
     def _values(self) -> np.ndarray:
         return self._group["data"][()]
 
+    @cached_property
+    def sample_duration(self) -> float:
+        stated = self._group.attrs.get("sample_duration")
+        return float(np.median(np.diff(hdf.sample_times(self._group))) if stated is None else stated)
+
     def table(self) -> pd.DataFrame:
         return hdf.table(self._described_by).iloc[self._rows]
 
@@ -78,9 +83,8 @@ class RateUnits:
 
         group, data = self._group, self._group["data"]
         times = hdf.sample_times(group)
-        step = float(np.median(np.diff(times))) if len(times) > 1 else bin_size
         rates = np.ascontiguousarray(self._values.take(rows, axis=1), dtype=np.float32)
-        binned = bin_samples(rates, times, float(group.attrs.get("sample_duration", step)), edges)
+        binned = bin_samples(rates, times, self.sample_duration, edges)
         binned *= data.attrs.get("conversion", 1.0)
         binned += data.attrs.get("offset", 0.0)
         return binned

@@ -287,6 +287,17 @@ class Session:
         """The unit of `activity`: Hz for spikes and their counts."""
         return self._select([])[0].unit
 
+    @property
+    def sample_duration(self) -> float:
+        """The seconds that one sample of rates covers; 0 for spike times."""
+        return self._select([])[0].sample_duration
+
+    @property
+    def version(self) -> str:
+        """Changes whenever the file does."""
+        status = self.path.stat()
+        return f"{hdf.scalar(self.file, 'identifier')} {status.st_size} {status.st_mtime_ns}"
+
     def spike_times(self, unit: int) -> np.ndarray | None:
         """The spike times of one unit in seconds, or None for a unit that has rates only."""
         population, rows = self._select([unit])

@@ -49,10 +49,12 @@ def run_all(
     jobs: int | None,
     *,
     per_worker: int = 1,
+    keep: Callable[[int, Value], None] | None = None,
 ) -> list[Value]:
     """Apply `function` to each item, keeping their order.
 
-    A worker takes about a second to start, so by default each must get at least `per_worker` items.
+    A worker takes about a second to start, so by default each must get at least `per_worker` items. `keep` gets each
+    result with its place, as it arrives.
     """
     count = min(n_workers(jobs), len(items) // (1 if jobs else per_worker))
     results: Iterator[Value] = map(function, items)
@@ -62,9 +64,11 @@ def run_all(
         results = Parallel(count, return_as="generator", max_nbytes=None)(
             delayed(function)(item) for item in items
         )
-    values = []
+    values: list[Value] = []
     with progress(description, len(items)) if len(items) > 1 else nullcontext(lambda _: None) as advance:
         for value in results:
+            if keep:
+                keep(len(values), value)
             values.append(value)
             advance(1)
     return values

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .agents.playing import play as play
     from .agents.trackers import Tracker as Tracker
     from .agents.variants import Parameter as Parameter
+    from .recordings import synthetic_session as synthetic_session
     from .rig import Rig as Rig
     from .rig import synthetic_rig as synthetic_rig
     from .rig_files import write_bpod as write_bpod
@@ -35,6 +36,7 @@ _HOMES = {
     "agents.playing": "observe play",
     "agents.trackers": "Tracker",
     "agents.variants": "Parameter",
+    "recordings": "synthetic_session",
     "rig": "Rig synthetic_rig",
     "rig_files": "write_bpod write_imec write_nidq write_phy",
     "rnn.eigenvalues": "impose_eigenvalues mean_leading_eigenvalues",

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 
-def smoothed(rates: np.ndarray, sigma: float, reach: float = 4) -> np.ndarray:
-    """Within each trial, by a Gaussian of `sigma` bins that is cut at `reach` sigmas and renormalised at the edges."""
+def smoothed(rates: np.ndarray, sigma: float, causal: bool = False) -> np.ndarray:
+    """Within each trial, by a Gaussian of `sigma` bins that is cut at four sigmas and renormalised at the edges."""
     if not sigma:
         return rates
     n_bins, out = rates.shape[1], np.empty_like(rates)
-    half = int(reach * sigma + 1e-9)
+    half = int(4 * sigma + 1e-9)
     for first in range(0, n_bins, 256):
         own, near = (
             np.arange(first, min(first + 256, n_bins)),
             slice(max(first - half, 0), first + 256 + half),
         )
         lags = own[:, None] - np.arange(n_bins)[near]
-        weights = np.exp(-0.5 * (lags / sigma) ** 2) * (np.abs(lags) <= half)
+        weights = np.exp(-0.5 * (lags / sigma) ** 2) * ((lags >= -half * (not causal)) & (lags <= half))
         out[:, own] = (weights / weights.sum(axis=1, keepdims=True)).astype(rates.dtype) @ rates[:, near]
     return out
 

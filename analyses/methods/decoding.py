@@ -99,7 +99,7 @@ def decode_time(
             f"A resolution of {step:g} s must give 2 to 1,000 classes in the window {prepare.window}."
         )
     if circular is None:
-        gaps = [np.diff(session.times(prepare.align)) for session in in_turn(sessions)]
+        gaps = [np.diff(session.times(str(prepare.align))) for session in in_turn(sessions)]
         circular = all(len(own) and np.isclose(np.median(own), n_classes * step) for own in gaps)
     lags = np.abs(np.arange(n_classes) - np.arange(n_classes)[:, None])
     # The last column is for the bins that no decoder could be fitted for.

@@ -166,7 +166,7 @@ def _place(log: Log, shape: tuple[int, ...], bin_size: float, times: np.ndarray 
     return offsets if running else starts[:, None] + offsets
 
 
-def _own_trials(columns: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
+def own_trials(columns: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
     ordinal = "start_time" not in columns
     starts, stops = (
         ordinal_times(len(columns)) if ordinal else (columns["start_time"], columns.get("stop_time"))
@@ -229,7 +229,7 @@ def _joined(own: Log, table: Log | None, config: Config) -> Log:
     if table:
         log.trials = with_columns(columns, dict(table.trials.items()))
     else:
-        log.trials, log.ordinal = _own_trials(columns)
+        log.trials, log.ordinal = own_trials(columns)
     stamps = _place(log, values.shape, bin_size, times).ravel()
     flat = values.reshape(-1, values.shape[-1])
     # Trials of unequal lengths are padded with NaN.

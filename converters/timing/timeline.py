@@ -173,7 +173,7 @@ def align(sources: Sources, config: Config, stored: Timeline | None = None) -> T
             raise AlignmentError(f"{log.paths[0]}: cannot be aligned to the recording: {error}.") from None
         timeline.log = log.retimed(timeline.clocks[LOG])
     for sorting in sources.sortings:
-        if log and sorting.path in log.spike_folders:
+        if log and sorting.path in [*log.spike_folders, *(own.path for own in log.sortings)]:
             clock = timeline.clocks.get(LOG, Clock())
             timeline.sortings.append(
                 replace(sorting, spikes=clock(sorting.spikes), observed=clock(sorting.observed))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTableRegion
-from pynwb import NWBFile, ProcessingModule
+from pynwb import NWBFile, ProcessingModule, TimeSeries
 from pynwb.event import DurationVectorData, EventsTable, TimestampVectorData
 
 from trialwise.columns import nwb_name, to_columns, to_table
@@ -100,6 +100,28 @@ def add_settings(nwbfile: NWBFile, settings: dict[str, Any]) -> None:
     _module(nwbfile).add(
         TaskArgumentsTable(description=description, id=np.arange(len(frame)), columns=columns)
     )
+
+
+def timing_of(times: np.ndarray, step: float = 1) -> dict[str, Any]:
+    """A series' arguments for these times: a rate if they are regular. `step` serves for a single sample."""
+    steps = np.diff(times)
+    step = steps.mean() if len(steps) else step
+    if np.allclose(steps, step, rtol=1e-7, atol=0):
+        return {"starting_time": float(times[0]), "rate": float(f"{1 / step:.12g}")}
+    return {"timestamps": times}
+
+
+def add_series(nwbfile: NWBFile, series: dict[str, tuple[np.ndarray, np.ndarray]]) -> None:
+    for name, (times, values) in series.items():
+        _module(nwbfile).add(
+            TimeSeries(
+                name=nwb_name(name),
+                description=f"The signal {name}.",
+                data=values,
+                unit="a.u.",
+                **timing_of(times),
+            )
+        )
 
 
 def _add_events(

@@ -12,6 +12,7 @@ from trialwise.columns import nwb_name, to_table
 from trialwise.schema import NamedArray, NetworkModel, RateSeries
 
 from ..records import Rates, Simulated
+from .behavior import timing_of
 
 _UNITS = {"region": "The brain region.", "layer": "The layer of the network."}
 _HISTORY = {
@@ -55,10 +56,7 @@ def add_rates(nwbfile: NWBFile, rates: Rates, units: Any) -> None:
     if units is None:
         units = _units("rate_units", rates)
         nwbfile.create_processing_module("ecephys", "The units of the rate series.").add(units)
-    steps = np.diff(rates.times)
-    step = steps.mean() if len(steps) else rates.duration
-    regular = np.allclose(steps, step, rtol=1e-7, atol=0)
-    timing = {"starting_time": float(rates.times[0]), "rate": float(f"{1 / step:.12g}")}
+    timing = timing_of(rates.times, rates.duration)
     rows = DynamicTableRegion(
         name="units", description="Its columns.", data=np.arange(len(units)), table=units
     )
@@ -70,7 +68,7 @@ def add_rates(nwbfile: NWBFile, rates: Rates, units: Any) -> None:
         conversion=rates.scale,
         sample_duration=float(rates.duration),
         units=rows,
-        **(timing if regular else {"timestamps": rates.times}),
+        **timing,
     )
     nwbfile.add_acquisition(series)
     for name, (values, description) in rates.signals.items():
@@ -79,6 +77,6 @@ def add_rates(nwbfile: NWBFile, rates: Rates, units: Any) -> None:
             description=description,
             data=values,
             unit="a.u.",
-            **(timing if regular else {"timestamps": series}),
+            **(timing if "rate" in timing else {"timestamps": series}),
         )
         (nwbfile.add_acquisition if name == "outputs" else nwbfile.add_stimulus)(signal)

@@ -48,6 +48,7 @@ def fill_session(
         if log.settings:
             behavior.add_settings(nwbfile, log.settings)
         behavior.add_logged_events(nwbfile, log)
+        behavior.add_series(nwbfile, log.series)
         described = add_simulated(nwbfile, log.simulated, log.rates) if log.simulated else None
         if log.rates:
             add_rates(nwbfile, log.rates, described)

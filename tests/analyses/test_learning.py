@@ -242,7 +242,7 @@ def test_mixed_models_equal_statsmodels_formulas():
 
 def test_experience_is_a_term(agents, cli):
     status, printed = cli(
-        "analyze", "rl-fit", agents, "--model", "a0bs1232", "--mixed", "s2", "--term", "experience"
+        "analyze", "rl-fit", agents, "--model", "a0bs1232", "--mixed", "s2", "--effect", "experience"
     )
     assert status == 0
     assert "experience" in printed

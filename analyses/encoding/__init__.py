@@ -1,0 +1,1 @@
+"""The generalised additive model of units: its terms, design, fit and tests."""
