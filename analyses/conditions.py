@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from trialwise.cohort import by_subject, in_turn
-from trialwise.errors import TrialwiseError, listing
+from trialwise.errors import TrialwiseError, listing, warn
 from trialwise.labels import is_among
 from trialwise.scoring import scored_column, scores
 from trialwise.session import Session
@@ -66,15 +66,17 @@ def chosen(session: Session, where: list[str] | None) -> np.ndarray:
 
 
 def chosen_units(
-    session: Session, select: list[str] | None = None, ids: list[int] | None = None
+    session: Session, select: list[str] | None = None, ids: list[int] | None = None, empty: bool = False
 ) -> list[int]:
     """`ids` if given, else the units that meet the conditions among those that are included and not noise.
 
     The condition 'all', or one on `included` or `label`, lifts that default.
     """
+    if ids:
+        return ids
     units, conditions = session.units, [own for own in select or [] if own.lower() != "all"]
-    if ids or not len(units):
-        return ids or []
+    if not len(units):
+        return []
     if len(conditions) == len(select or []) and not any(
         own.startswith(("included", "label")) for own in conditions
     ):
@@ -82,10 +84,12 @@ def chosen_units(
             rule for name, rule in (("included", "included!=0"), ("label", "label!=noise")) if name in units
         ]
     kept = units.index[meeting(units, conditions, f"{session.path}: the units")].tolist()
-    if not kept:
+    if not (kept or empty):
         raise TrialwiseError(
             f"{session.path}: none of the {len(units)} units meets {listing(conditions)}. Change --select."
         )
+    if not select and not empty and len(kept) < len(units):
+        warn(f"{session.path}: using {len(kept)} of {len(units)} units. The rest are noise or not included.")
     return kept
 
 

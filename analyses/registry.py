@@ -13,7 +13,7 @@ from typing import Any, get_args, get_origin
 from trialwise.cohort import SessionsLike, in_turn, open_all
 from trialwise.errors import listing
 from trialwise.session import Session
-from trialwise.work import one_blas_thread
+from trialwise.work import cluster, one_blas_thread
 
 from .conditions import one_of, subject_fields
 from .result import Result
@@ -24,6 +24,7 @@ _SHARED_OPTIONS = {
 }
 _USUAL_HELP = {
     "jobs": "Cores to use; all by default.",
+    "scheduler": "The address of a Dask scheduler whose workers see the same files.",
     "seed": "For everything random.",
     "starts": "Of the optimiser, for each fit.",
     "model": "As in the analysis that fits them.",
@@ -60,7 +61,8 @@ class Analysis:
             option for kind in bundles.values() for option in inspect.signature(kind).parameters.values()
         ]
         shared = [
-            inspect.Parameter(name, _KEYWORD, default=None, annotation=str | None) for name in _SHARED_OPTIONS
+            inspect.Parameter(name, _KEYWORD, default=None, annotation=str | None)
+            for name in [*_SHARED_OPTIONS, *["scheduler"] * any(option.name == "jobs" for option in own)]
         ]
         kept = [option for option in own if option.name not in (*bundles, *_SHARED_OPTIONS)]
         return [option.replace(kind=_KEYWORD) for option in (*kept, *bundled, *shared)]
@@ -134,7 +136,7 @@ def analysis(
             arguments = {name: options[name] for name in function.__kwdefaults__ or ()}
             for name, kind in _bundles(function).items():
                 arguments[name] = kind(**{own.name: options[own.name] for own in fields(kind)})
-            with open_all(sessions) as opened, one_blas_thread():
+            with open_all(sessions) as opened, one_blas_thread(), cluster(options.get("scheduler")):
                 opened, group = _of_stage(opened, options["stage"]), options["group"]
                 if group:
                     subject_fields(opened, [group])

@@ -80,6 +80,7 @@ def _result(own: Stored) -> Any:
         name=own.name,
         analysis=own.analysis,
         parameters=_json(own.parameters),
+        uses_units="select" in own.parameters or "min_r2" in own.parameters,
         software_version=f"trialwise {trialwise.__version__}",
         table=table("table", own.tables["table"]),
         dynamic_tables=[table(name, rows) for name, rows in others.items() if len(rows)],

@@ -36,7 +36,7 @@ def chunked_cdist(states: np.ndarray, count: int) -> None:
 
 
 def adam(system: dynamics.System, starts: np.ndarray, tolerance: float) -> tuple[float, np.ndarray]:
-    """Adam under XLA until nine in ten starts are under tolerance: its seconds, and where it ends.
+    """Adam under XLA: the seconds until 95% of the starts that get under tolerance have, and where it ends.
 
     With the step size and epsilon of Bowler et al., few starts get there within their 40,000 steps. These are tuned.
     """
@@ -57,12 +57,13 @@ def adam(system: dynamics.System, starts: np.ndarray, tolerance: float) -> tuple
 
     state = tf.constant(starts, tf.float32), tf.zeros(starts.shape), tf.zeros(starts.shape)
     steps(*state, tf.constant(1.0))
-    start = time.perf_counter()
-    for first in range(1, 5000, 50):
+    seconds, counts = [0.0], [0]
+    for first in range(1, 2000, 50):
+        start = time.perf_counter()
         state = steps(*state, tf.constant(float(first)))
-        if np.quantile(system.q(state[0].numpy()), 0.9) < tolerance:
-            break
-    return time.perf_counter() - start, state[0].numpy()
+        seconds.append(seconds[-1] + time.perf_counter() - start)
+        counts.append(np.sum(system.q(state[0].numpy()) < tolerance))
+    return seconds[np.argmax(np.array(counts) >= 0.95 * counts[-1])], state[0].numpy()
 
 
 def fixed_points(network: simulation.Network, level: float, tolerance: float, n_starts: int) -> None:

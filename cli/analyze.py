@@ -41,7 +41,7 @@ def _shared(
 
 def _command(analysis: Analysis) -> Callable[..., None]:
     def run(
-        files: list[Path],
+        files: list[str],
         output: Path | None,
         figure: Path | None,
         save: bool,

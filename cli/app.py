@@ -17,9 +17,11 @@ from .options import (
     CurriculumName,
     Files,
     Jobs,
+    LocalFiles,
     Overwrite,
     Raw,
     SampleRate,
+    Scheduler,
     Sex,
     Sources,
     Species,
@@ -30,6 +32,7 @@ from .options import (
     TaskName,
     Timezone,
 )
+from .recordings import phy, sort, upload
 from .train import train
 
 app = typer.Typer(
@@ -68,12 +71,12 @@ def demo(
     rig = simulation.synthetic_rig(folder / "rig", seed=seed, overwrite=True)
     print(f"Recorded {len(rig.trials)} trials and {len(rig.spike_times)} units in {rig.folder}")
     converters.convert(rig.folder, sessions[0], config=rig.config, overwrite=True)
-    info(sessions[0])
+    info(str(sessions[0]))
     network = simulation.load_network(str(files("trialwise.simulation") / "demo_network.npz"))
     print(
         f"Recorded network {network.name} in {simulation.record(network, sessions[1], seed=seed, overwrite=True)}"
     )
-    check(sessions)
+    check(list(map(str, sessions)))
     print(f"Wrote {analyses.report(sessions, folder / 'report.html', overwrite=True)}")
 
 
@@ -116,6 +119,7 @@ def convert(
     raw: Raw = True,
     overwrite: Overwrite = False,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Convert recordings, sorted spikes, behaviour logs and networks to NWB."""
     options = dict(locals())
@@ -134,10 +138,11 @@ def convert(
 
 @app.command()
 def amend(
-    files: Files,
+    files: LocalFiles,
     add: Annotated[
         list[Path] | None, Option(metavar="SOURCE", help="A source to add to the session.")
     ] = None,
+    inclusion: Annotated[str | None, Option(help="The rule for included units: bowler, noel or all.")] = None,
     channels: Annotated[Path | None, Option(help="A table with the brain region of each channel.")] = None,
     config: ConfigFile = None,
     subjects: SubjectsTable = None,
@@ -175,7 +180,7 @@ def _as_lines(value: Any) -> str:
 
 @app.command()
 def info(
-    file: Annotated[Path, Argument(metavar="FILE", help="An NWB file, or a folder of them.")],
+    file: Annotated[str, Argument(metavar="FILE", help="An NWB file, a folder, a URL or a dandiset.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Say what an NWB file holds."""
@@ -183,10 +188,16 @@ def info(
 
     summaries = []
     for path in nwb_paths([file]):
-        with trialwise.open(path) as session:
+        with trialwise.Session(path) as session:
             summaries.append(session.summary())
     if as_json:
-        print(json.dumps(summaries if file.is_dir() else summaries[0], indent=2, default=str))
+        print(
+            json.dumps(
+                summaries if len(summaries) > 1 or Path(file).is_dir() else summaries[0],
+                indent=2,
+                default=str,
+            )
+        )
         return
     blocks = (
         "\n".join(f"{name:16}{_as_lines(value)}" for name, value in one.items() if value) for one in summaries
@@ -199,12 +210,13 @@ def check(
     files: Files,
     suggestions: Annotated[bool, Option("--suggestions", help="List the suggestions too.")] = False,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Check the schema, DANDI readiness and consistency. Exits with 1 on a blocking finding."""
     from trialwise import converters
 
     blocked = False
-    for path, findings in converters.check(files, jobs=jobs).items():
+    for path, findings in converters.check(files, jobs=jobs, scheduler=scheduler).items():
         levels = [finding.level for finding in findings]
         blocked |= "blocking" in levels
         verdict = "NOT ready for DANDI" if "blocking" in levels else "ready for DANDI"
@@ -217,7 +229,8 @@ def check(
         raise typer.Exit(1)
 
 
-app.command()(train)
+for command in (train, sort, phy, upload):
+    app.command()(command)
 
 
 @app.command(

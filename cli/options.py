@@ -6,7 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 Sources = Annotated[list[Path], Argument(metavar="SOURCE...", help="Files or folders.")]
-Files = Annotated[list[Path], Argument(metavar="FILE...", help="NWB files, or folders of them.")]
+Files = Annotated[list[str], Argument(metavar="FILE...", help="NWB files, folders, URLs or dandisets.")]
+LocalFiles = Annotated[list[Path], Argument(metavar="FILE...", help="NWB files, or folders of them.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to do the work.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace existing files.")]
 Jobs = Annotated[int | None, Option(help="Cores to use; all by default.", min=1)]
 ConfigFile = Annotated[Path | None, Option(help="The lab's config file. Flags override it.")]

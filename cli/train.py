@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from .console import count, show
-from .options import Jobs, Overwrite
+from .options import Jobs, Overwrite, Scheduler
 
 
 def train(
@@ -44,6 +44,7 @@ def train(
     trainer: Annotated[str, Option(help="fast, or keras (needs the extra tensorflow).")] = "fast",
     overwrite: Overwrite = False,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Train networks, and write each as a session at the end of every stage. A second run resumes."""
     options = dict(locals())

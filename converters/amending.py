@@ -3,10 +3,11 @@
 from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
+from typing import Any
 
 import h5py
 
-from trialwise.cohort import nwb_paths
+from trialwise.cohort import local_paths
 from trialwise.documents import validate
 from trialwise.errors import TrialwiseError, listing, warn
 from trialwise.safe_write import appending, editing, refuse_existing, staged
@@ -21,6 +22,8 @@ from .grouping import Group
 from .mapping import apply_mapping
 from .metadata import general_fields, with_age, zoned
 from .records import Log, Sources
+from .sorting.curation import MARKER, import_curation
+from .sorting.storing import mark_stale, set_inclusion
 from .stored import stored_entry, stored_sources, stored_timeline
 from .subjects import Subject
 from .timing.timeline import LOG, Timeline, align
@@ -169,6 +172,25 @@ def _add(
     return timeline.remarks[known:]
 
 
+def _amend_units(
+    path: Path, channels: Any, inclusion: str | None, curated: list[Path], jobs: int | None
+) -> None:
+    regions = read_channels(channels) if channels else None
+    with Session(path) as session:
+        _corrected(session, Config(), None)
+        if not len(session.units) and (inclusion or curated):
+            raise TrialwiseError(f"{path}: it has no units. Run 'trialwise sort' first.")
+    if curated:
+        import_curation(path, curated, inclusion, jobs)
+    with editing(path) as file:
+        if regions is not None:
+            set_regions(file, regions, channels)
+            mark_stale(file)
+        if inclusion:
+            set_inclusion(file, inclusion)
+        file[PROVENANCE].attrs["amended"] = True
+
+
 def _relatives(paths: list[Path], subjects: set[str | None]) -> list[Entry]:
     """The same subjects' other sessions in the same folders, which a session's history draws on."""
     entries = []
@@ -188,6 +210,7 @@ def amend(
     *,
     add: PathsLike = (),
     channels: str | Path | None = None,
+    inclusion: str | None = None,
     config: ConfigLike = None,
     subjects: str | Path | None = None,
     task: str | Path | None = None,
@@ -206,7 +229,8 @@ def amend(
     """Correct the metadata of session files, or `add` sources to one. Everything else in them is kept.
 
     The options are those of `convert`. A new `timezone` keeps the time on the wall clock. `channels` is a table
-    with the brain `region` of each `channel`. Returns the files.
+    with the brain `region` of each `channel`, and `inclusion` a rule of `sort`. A folder from `export_phy` replaces
+    its units. Returns the files.
     """
     from .writing.update import update_metadata
 
@@ -214,18 +238,17 @@ def amend(
         config, subjects=subjects, task=task, curriculum=curriculum, stage=stage, subject=subject, species=species,
         sex=sex, age=age, timezone=timezone, start_time=start_time, sample_rate=sample_rate,
     )  # fmt: skip
-    paths, group, done = nwb_paths(as_paths(files)), None, Conversion()
+    paths, group, done = local_paths(as_paths(files)), None, Conversion()
     if len(paths) > 1 and (as_paths(add) or settings.start_time or channels):
         raise TrialwiseError("Sources, channels and a start time belong to one session. Name one file.")
-    if channels:
-        if as_paths(add) or settings != Config():
-            raise TrialwiseError("Give --channels in a call of its own.")
-        regions = read_channels(Path(channels))
-        with Session(paths[0]) as session:
-            _corrected(session, settings, None)
-        with editing(paths[0]) as file:
-            set_regions(file, regions, Path(channels))
-            file[PROVENANCE].attrs["amended"] = True
+    curated = [marker.parent for folder in as_paths(add) for marker in sorted(folder.glob(f"**/{MARKER}"))]
+    if channels or inclusion or curated:
+        if settings != Config() or (as_paths(add) and not curated):
+            raise TrialwiseError(
+                "Give --channels, --inclusion and folders from 'trialwise phy' apart from other changes."
+            )
+        for path in paths:
+            _amend_units(path, channels and Path(channels), inclusion, curated, jobs)
         return paths
     if as_paths(add):
         groups = find_sessions(add, settings, done, one=True, jobs=jobs)

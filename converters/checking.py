@@ -2,19 +2,21 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
-from trialwise import hdf
 from trialwise.cohort import nwb_paths
 from trialwise.errors import TrialwiseError, listing, reading
 from trialwise.session import PROVENANCE, Session, raw_sibling
-from trialwise.work import run_all
+from trialwise.work import cluster, run_all
 
-from .conversion import PathsLike, as_paths
+from .archive.metadata import asset_of, extracted
+from .conversion import PathsLike
 
 BLOCKING, WARNING, SUGGESTION = "blocking", "warning", "suggestion"
 _LEVELS = {"BEST_PRACTICE_VIOLATION": WARNING, "BEST_PRACTICE_SUGGESTION": SUGGESTION}
@@ -30,10 +32,16 @@ class Finding:
     message: str
 
 
-def _inspect(path: Path) -> Iterator[tuple[str, str, str]]:
-    from nwbinspector import inspect_nwbfile, load_config
+def _inspect(session: Session) -> Iterator[tuple[str, str, str]]:
+    from nwbinspector import inspect_nwbfile, inspect_nwbfile_object, load_config
 
-    for message in filter(None, inspect_nwbfile(path, config=load_config("dandi"))):
+    local, config = isinstance(session.path, Path), load_config("dandi")
+    found = (
+        inspect_nwbfile(session.path, config=config)
+        if local
+        else inspect_nwbfile_object(session.nwb, config=config)
+    )
+    for message in filter(None, found):
         where = f"{message.location}: " if message.location not in (None, "/") else ""
         level = _LEVELS.get(message.importance.name, BLOCKING)
         yield level, message.check_function_name, f"{where}{message.message.strip().splitlines()[-1]}"
@@ -79,35 +87,42 @@ def _traces(session: Session) -> Iterator[tuple[str, str, str]]:
                     "traces_complete",
                     f"{name} lacks some of its data. Convert the session again.",
                 )
-    if identifier := hdf.attribute(session.file, PROVENANCE, "raw_identifier"):
-        sibling = raw_sibling(session.path)
-        if not sibling.is_file():
-            yield WARNING, "raw_sibling", f"{sibling.name}, which holds the traces, is not beside this file."
+    if "raw_identifier" in session.provenance and session.raw is None:
+        if isinstance(session.path, Path) and (sibling := raw_sibling(session.path)).is_file():
+            yield BLOCKING, "raw_sibling", f"{sibling.name} comes from another conversion. Convert again."
         else:
-            with Session(sibling) as raw:
-                if hdf.scalar(raw.file, "identifier") != identifier:
-                    yield (
-                        BLOCKING,
-                        "raw_sibling",
-                        f"{sibling.name} comes from another conversion. Convert again.",
-                    )
+            yield WARNING, "raw_sibling", "The file that holds the traces is not beside this one."
 
 
-def _check_file(path: Path) -> list[Finding]:
+def _extraction(session: Session) -> Iterator[tuple[str, str, str]]:
+    if isinstance(session.path, Path):
+        try:
+            extracted(asset_of(session.path, "sub-x/sub-x.nwb"))
+        except Exception as error:
+            cause = " ".join(str(error).partition(" Please ")[0].split())
+            yield BLOCKING, "dandi_metadata", f"DANDI cannot extract its metadata: {cause}"
+
+
+def _check_file(path: Any) -> list[Finding]:
     try:
         with Session(path) as session, reading(path, "NWB"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            found = [*_trials(session), *_traces(session), *_inspect(path)]
+            found = [*_trials(session), *_traces(session), *_inspect(session), *_extraction(session)]
     except TrialwiseError as error:
         found = [(BLOCKING, "readable", str(error).removeprefix(f"{path}: "))]
     order = (BLOCKING, WARNING, SUGGESTION)
     return [Finding(path, *finding) for finding in sorted(found, key=lambda finding: order.index(finding[0]))]
 
 
-def check(files: PathsLike, *, jobs: int | None = None) -> dict[Path, list[Finding]]:
-    """The findings for each NWB file or folder of them, gravest first. A session's raw sibling is checked too."""
-    paths = nwb_paths(as_paths(files), raw=True)
-    paths = list(
-        dict.fromkeys([*paths, *(raw_sibling(path) for path in paths if raw_sibling(path).is_file())])
-    )
-    return dict(zip(paths, run_all(_check_file, paths, "Checking", jobs, per_worker=5), strict=True))
+def check(
+    files: PathsLike, *, jobs: int | None = None, scheduler: str | None = None
+) -> dict[Any, list[Finding]]:
+    """The findings for each NWB file, folder or URL, gravest first. A session's raw sibling is checked too."""
+    paths = dict.fromkeys(nwb_paths([files] if isinstance(files, str | Path) else files, raw=True))
+    for path in list(paths):
+        with suppress(TrialwiseError), Session(path) as session:
+            paths |= {raw.path: None for raw in filter(None, [session.raw])}
+    with cluster(scheduler):
+        return dict(
+            zip(paths, run_all(_check_file, list(paths), "Checking", jobs, per_worker=5), strict=True)
+        )

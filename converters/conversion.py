@@ -9,7 +9,7 @@ from pathlib import Path
 from trialwise.errors import TrialwiseError, listing, warn
 from trialwise.safe_write import refuse_existing
 from trialwise.session import raw_sibling
-from trialwise.work import run_all
+from trialwise.work import cluster, run_all
 
 from .config import Config, ConfigLike, load_config
 from .discovery import LogFile, discover
@@ -19,7 +19,7 @@ from .readers.activity import join_activity
 from .readers.bpod_mat import join_parts
 from .readers.spikeglx import read_spikeglx
 from .records import Log, NotALog
-from .reruns import Action, refuse_loss
+from .reruns import Action, decide, refuse_loss
 from .subjects import read_subjects
 from .timing.timeline import align
 
@@ -110,6 +110,13 @@ def _run(
             update_metadata(job.output, metadata, job.entry.trials, amended=False)
             return []
         if not (overwrite or replacing):
+            # A worker may have died between writing the file and saying so.
+            if (
+                job.fresh
+                and job.output.exists()
+                and decide(job.output, str(metadata.fingerprint)) is Action.KEEP
+            ):
+                return []
             refuse_existing(job.output, *[raw_sibling(job.output)] * bool(raw and job.group.recording))
         sources = job.group.read()
         if sources.log:
@@ -153,6 +160,7 @@ def convert(
     raw: bool = True,
     overwrite: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> Conversion:
     """Convert recordings, sorted spikes, behaviour logs and networks to NWB.
 
@@ -175,6 +183,8 @@ def convert(
         Whether existing files may be replaced.
     jobs
         The number of cores to use; all by default.
+    scheduler
+        The address of a Dask scheduler whose workers see the same files.
 
     Raises
     ------
@@ -186,8 +196,14 @@ def convert(
         sex=sex, age=age, timezone=timezone, start_time=start_time, sample_rate=sample_rate, bin_size=bin_size,
         axes=axes,
     )  # fmt: skip
-    output, done = Path(output), Conversion()
-    one = output.suffix.lower() == ".nwb"
+    with cluster(scheduler):
+        return _convert(sources, Path(output), settings, raw, overwrite, jobs)
+
+
+def _convert(
+    sources: SourcesLike, output: Path, settings: Config, raw: bool, overwrite: bool, jobs: int | None
+) -> Conversion:
+    one, done = output.suffix.lower() == ".nwb", Conversion()
     groups = find_sessions(sources, settings, done, one=one, jobs=jobs)
     planned = plan(groups, output, settings, done.failures, one=one, raw=raw, overwrite=overwrite)
     done.unchanged = [job.output for job in planned if job.action is Action.KEEP]

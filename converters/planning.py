@@ -26,6 +26,7 @@ class Job:
     entry: Entry
     output: Path
     action: Action = Action.CREATE
+    fresh: bool = False  # whether the file did not exist when this was planned
 
 
 def _file_name(metadata: Metadata) -> str:
@@ -113,6 +114,7 @@ def plan(
             job.action = (
                 Action.CREATE if one or overwrite else decide(job.output, job.entry.metadata.fingerprint)
             )
+            job.fresh = not job.output.exists()
             planned.append(job)
         except TrialwiseError as error:
             failures.append(error)

@@ -241,6 +241,7 @@ class Sorting:
     sorted_file: str = ""
     sites: pd.DataFrame | None = None  # by column of the sorted file: x, y, shank
     waveforms: np.ndarray | None = None  # (unit, sample)
+    waveform_unit: str = "a.u."
     device: str = ""
     observed: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
     remarks: list[str] = field(default_factory=list)

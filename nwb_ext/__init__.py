@@ -21,7 +21,6 @@ __all__ = [
     "load_trials",
     "open",
 ]
-__getattr__ = on_first_use(
-    __name__,
-    {"Session": "session", "open": "session", "Task": "task", "load_task": "task", "load_trials": "cohort"},
+_, __getattr__ = on_first_use(
+    __name__, {"session": "Session open", "task": "Task load_task", "cohort": "load_trials"}
 )

@@ -1,7 +1,7 @@
 """Many sessions at once."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +10,35 @@ import pandas as pd
 
 from .curriculum import INFERRED, STATED, session_order
 from .errors import TrialwiseError
+from .remote import Remote, is_remote, remote_files
 from .session import Session, raw_sibling
 
 
-def nwb_paths(paths: Iterable[str | Path], *, raw: bool = False) -> list[Path]:
+def _raw_among(files: list[Path]) -> set[Path]:
+    """By their names or, where DANDI has told two files apart by a digest, by their identifiers."""
+    found = {raw_sibling(file) for file in files} | {file for file in files if "_desc-raw" in file.name}
+    for file in (file for file in files if "_obj-" in file.name):
+        with suppress(TrialwiseError), Session(file) as session:
+            found |= {raw.path for raw in filter(None, [session.raw])}
+    return found
+
+
+def local_paths(paths: Iterable[str | Path], *, raw: bool = False) -> list[Path]:
     """Paths with each folder replaced by the NWB files below it, leaving out raw siblings unless `raw`."""
     found = []
     for path in map(Path, paths):
         inside = sorted(file for file in path.rglob("*.nwb") if not file.name.startswith("."))
         if path.is_dir() and not inside:
             raise TrialwiseError(f"{path}: the folder holds no .nwb file. Run 'trialwise convert' first.")
-        siblings = set() if raw else {raw_sibling(file) for file in inside}
-        found += [file for file in inside if file not in siblings] or [path]
+        siblings = set() if raw else _raw_among(inside)
+        found += [file for file in inside if file not in siblings] or inside or [path]
     return list(dict.fromkeys(found))
+
+
+def nwb_paths(paths: Iterable[str | Path], *, raw: bool = False) -> list[Path | Remote]:
+    """`local_paths`, and the files that URLs and dandisets stand for."""
+    parts = (remote_files(str(path)) if is_remote(path) else local_paths([path], raw=raw) for path in paths)
+    return list(dict.fromkeys(path for part in parts for path in part))
 
 
 SessionsLike = str | Path | Session | Iterable[str | Path | Session]
@@ -34,7 +50,7 @@ def open_all(sessions: SessionsLike) -> Iterator[list[Session]]:
     items = [sessions] if isinstance(sessions, str | Path | Session) else list(sessions)
     if not items:
         raise TrialwiseError("No sessions were given.")
-    opened: dict[Path, Session] = {}
+    opened: dict[Path | Remote, Session] = {}
     with ExitStack() as stack:
         for item in items:
             if isinstance(item, Session):

@@ -5,12 +5,13 @@ from importlib import import_module
 from typing import Any
 
 
-def on_first_use(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module `__getattr__` that imports each name from the submodule that `homes` gives for it."""
+def on_first_use(package: str, modules: Mapping[str, str]) -> tuple[list[str], Callable[[str], Any]]:
+    """A package's `__all__` and `__getattr__`, from each submodule's public names."""
+    homes = {name: module for module, names in modules.items() for name in names.split()}
 
     def __getattr__(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         return getattr(import_module(f".{homes[name]}", package), name)
 
-    return __getattr__
+    return list(homes), __getattr__

@@ -47,7 +47,8 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
     lock_path = path.with_name(f".{path.name}.lock")
     try:
         with FileLock(lock_path, timeout=LOCK_WAIT_SECONDS):
@@ -72,8 +73,7 @@ def staged(*paths: Path, overwrite: bool) -> Iterator[list[Path]]:
     try:
         with ExitStack() as stack:
             for target, partial in zip(targets, partials, strict=True):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(_locked(target))
+                stack.enter_context(locked(target))
                 partial.unlink(missing_ok=True)
                 stack.callback(partial.unlink, missing_ok=True)
             if not overwrite:

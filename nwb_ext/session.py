@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from . import hdf, ibl
 from .errors import TrialwiseError, listing, reading, warn
 from .labels import with_columns
 from .population import RateUnits, SpikingUnits, find_units
+from .remote import RangeFile, Remote, is_remote, remote_files
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 PROVENANCE = "general/provenance"
 NETWORK = "general/network"
+SORTING = "processing/ecephys"
 RESULTS = "processing/results"
 #: The table of a saved result that has a row per trial.
 PER_TRIAL = "per_trial"
@@ -33,17 +35,29 @@ PER_TRIAL = "per_trial"
 class Session:
     """An NWB file, written by trialwise or by anyone else. Make one with `trialwise.open`."""
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+    def __init__(self, path: str | Path | Remote) -> None:
+        if is_remote(path):
+            path, *others = remote_files(str(path))
+            if others:
+                raise TrialwiseError(
+                    f"The reference holds {len(others) + 1} sessions. Name one, such as {path}."
+                )
+        self.path: Any = path if isinstance(path, Remote) else Path(path)
         self._handles = ExitStack()
-        if not self.path.is_file():
+        if isinstance(self.path, Path) and not self.path.is_file():
             raise TrialwiseError(f"{path}: no such file. Give the path of a .nwb file.")
+
+    @cached_property
+    def _source(self) -> Path | RangeFile:
+        return (
+            self._handles.enter_context(RangeFile(self.path)) if isinstance(self.path, Remote) else self.path
+        )
 
     @cached_property
     def file(self) -> h5py.File:
         """The file in h5py, read-only."""
         with reading(self.path, "NWB"):
-            file = self._handles.enter_context(h5py.File(self.path, "r"))
+            file = self._handles.enter_context(h5py.File(self._source, "r"))
         if "nwb_version" not in file.attrs:
             self.close()
             raise TrialwiseError(
@@ -59,12 +73,14 @@ class Session:
         from . import schema  # noqa: F401  (registers the classes)
 
         with reading(self.path, "NWB"):
-            return self._handles.enter_context(NWBHDF5IO(self.path, "r")).read()
+            return self._handles.enter_context(
+                NWBHDF5IO(file=h5py.File(self.file.id.reopen()), mode="r")
+            ).read()
 
     def close(self) -> None:
         """Release the file. Reading something new opens it again."""
         self._handles.close()
-        for name in ("file", "nwb", "_population"):
+        for name in ("file", "nwb", "_population", "_source"):
             self.__dict__.pop(name, None)
 
     def forget(self) -> None:
@@ -209,6 +225,25 @@ class Session:
         remarks = self.file.get(f"{PROVENANCE}/remarks")
         return [] if remarks is None else list(hdf.values(remarks))
 
+    @property
+    def raw(self) -> "Session | None":
+        """The sibling with the raw traces. It is known by its identifier, so it is found after both were renamed."""
+        if not (wanted := self.provenance.get("raw_identifier")):
+            return None
+        if isinstance(self.path, Remote):
+            candidates: Any = filter(None, [self.path.raw])
+        else:
+            others = sorted(
+                self.path.parent.glob("*.nwb"),
+                key=lambda own: own.name.split("_")[:2] != self.path.stem.split("_")[:2],
+            )
+            candidates = [raw_sibling(self.path), *others]
+        for path in candidates:
+            with suppress(TrialwiseError), Session(path) as other:
+                if hdf.scalar(other.file, "identifier") == wanted:
+                    return other
+        return None
+
     @cached_property
     def weights(self) -> dict[str, np.ndarray]:
         """A network's weights by name; empty for any other subject."""
@@ -295,6 +330,8 @@ class Session:
     @property
     def version(self) -> str:
         """Changes whenever the file does."""
+        if isinstance(self._source, RangeFile):
+            return self._source.version
         status = self.path.stat()
         return f"{hdf.scalar(self.file, 'identifier')} {status.st_size} {status.st_mtime_ns}"
 
@@ -350,7 +387,7 @@ class Session:
 
     def summary(self) -> dict[str, Any]:
         """What the file holds, as values that JSON can store."""
-        acquisition = self.file.get("acquisition", {})
+        acquisition, results = self.file.get("acquisition", {}), self.file.get(RESULTS, {})
         return {
             "file": self.path.name,
             "subject": self.subject,
@@ -367,18 +404,22 @@ class Session:
             "n_trials": len(self.trials),
             "trial_columns": list(self.trials),
             "n_units": len(self._population.ids) if self._population else 0,
+            "n_included": int(self.file["units/included"][()].sum())
+            if "units/included" in self.file
+            else None,
             "n_spikes": len(self.file.get("units/spike_times", ())),
             "n_state_visits": len(self.file.get("intervals/states/id", ())),
             "events": {name: len(table["id"]) for name, table in self.file.get("events", {}).items()},
             "series": {name: item["data"].shape for name, item in acquisition.items() if "data" in item},
             "clocks": json.loads(self.clocks.iloc[:, :7].to_json(orient="records", double_precision=15)),
-            "results": list(self.file.get(RESULTS, ())),
+            "results": [name for name, own in results.items() if not own.attrs.get("stale")],
+            "stale_results": [name for name, own in results.items() if own.attrs.get("stale")],
             "remarks": self.remarks,
         }
 
 
 def open(path: str | Path) -> Session:
-    """Open an NWB file for reading. Use it in a `with` block, or close it when done."""
+    """Open an NWB file by its path, URL or DANDI reference. Use it in a `with` block, or close it."""
     session = Session(path)
     session.file  # noqa: B018  (a file that is not NWB fails here, not at its first use)
     return session

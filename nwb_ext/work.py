@@ -2,14 +2,17 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
-from .errors import TrialwiseError
+from .errors import TrialwiseError, TrialwiseWarning, warn
 
 Advance = Callable[[float], None]
 Display = Callable[[str, float], AbstractContextManager[Advance]]
@@ -17,6 +20,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
+_client: ContextVar[Any] = ContextVar("client", default=None)
 
 
 @contextmanager
@@ -42,6 +46,47 @@ def n_workers(jobs: int | None) -> int:
     return jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
 
 
+@contextmanager
+def cluster(address: str | None) -> Iterator[None]:
+    """Send the work of `run_all` inside the block to the Dask scheduler at `address`, if there is one."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise TrialwiseError(
+            "A scheduler needs Dask. Install it with: pip install 'trialwise[dask]'"
+        ) from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError):
+        raise TrialwiseError(
+            f"No Dask scheduler answers at {address}. Check the address, such as tcp://node7:8786."
+        ) from None
+    token = _client.set(client)
+    try:
+        yield
+    finally:
+        _client.reset(token)
+        client.close()
+
+
+def _as_at_home(function: Callable[[Item], Value], folder: Path, item: Item) -> tuple[Value, list[str]]:
+    """In a worker: with the caller's working folder, and keeping the warnings that are meant for the user."""
+    with suppress(OSError):
+        os.chdir(folder)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", TrialwiseWarning)
+        return function(item), [str(own.message) for own in caught if own.category is TrialwiseWarning]
+
+
+def _relayed(result: tuple[Value, list[str]]) -> Value:
+    for message in result[1]:
+        warn(message)
+    return result[0]
+
+
 def run_all(
     function: Callable[[Item], Value],
     items: Sequence[Item],
@@ -56,13 +101,20 @@ def run_all(
     A worker takes about a second to start, so by default each must get at least `per_worker` items. `keep` gets each
     result with its place, as it arrives.
     """
-    count = min(n_workers(jobs), len(items) // (1 if jobs else per_worker))
+    count, client = min(n_workers(jobs), len(items) // (1 if jobs else per_worker)), _client.get()
     results: Iterator[Value] = map(function, items)
-    if count > 1:
+    task = partial(_as_at_home, function, Path.cwd())
+    if client:
+        futures = [
+            client.submit(task, item, pure=False, key=f"trialwise-{uuid4()}", priority=-place)
+            for place, item in enumerate(items)
+        ]
+        results = map(_relayed, (future.result() for future in futures))
+    elif count > 1:
         from joblib import Parallel, delayed
 
-        results = Parallel(count, return_as="generator", max_nbytes=None)(
-            delayed(function)(item) for item in items
+        results = map(
+            _relayed, Parallel(count, return_as="generator", max_nbytes=None)(map(delayed(task), items))
         )
     values: list[Value] = []
     with progress(description, len(items)) if len(items) > 1 else nullcontext(lambda _: None) as advance:

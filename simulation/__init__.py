@@ -47,6 +47,4 @@ _HOMES = {
     "rnn.training": "train",
     "trials": "Trials generate_trials",
 }
-_NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}
-__all__ = list(_NAMES)
-__getattr__ = on_first_use(__name__, _NAMES)
+__all__, __getattr__ = on_first_use(__name__, _HOMES)

@@ -46,8 +46,9 @@ def write_imec(
     first_sample: int = 0,
     created: datetime = CREATED,
     serial: int = 1,
+    n_shanks: int = 1,
 ) -> Path:
-    """Write the AP band of a Neuropixels 1.0 probe and its .meta file.
+    """Write the AP band of a Neuropixels 1.0 probe, or with several shanks of a 2.0, and its .meta file.
 
     Each block is (sample, n_channels + 1): the lowest channels of the probe, then the sync word.
     """
@@ -75,6 +76,29 @@ def write_imec(
         "~snsChanMap": f"({N_SITES},{N_SITES},1){names}(SY0;{2 * N_SITES}:{2 * N_SITES})",
         "~snsGeomMap": f"(PRB_1_4_0480_1_C,1,0,70){sites}",
     }
+    if n_shanks > 1:
+        shanks, places = np.divmod(np.arange(N_SITES), n_channels // n_shanks)
+        table = "".join(
+            f"({c} {shanks[c] % 4} 0 0 {places[c] + shanks[c] // 4 * (n_channels // n_shanks)})"
+            for c in range(N_SITES)
+        )
+        sites = "".join(
+            f"({shanks[c]}:{27 + 32 * (places[c] % 2)}:{15 * (places[c] // 2)}:1)" for c in range(n_channels)
+        )
+        meta |= {
+            "acqApLfSy": f"{N_SITES},0,1",
+            "imAiRangeMax": 0.62,
+            "imAiRangeMin": -0.62,
+            "imChan0apGain": 100,
+            "imMaxInt": 2048,
+        }
+        meta |= {
+            "imDatPrb_pn": "NP2013",
+            "imDatPrb_type": 2013,
+            "snsSaveChanSubset": f"0:{n_channels - 1},{N_SITES}",
+        }
+        meta |= {"~imroTbl": f"(2013,{N_SITES}){table}", "~snsGeomMap": f"(NP2013,4,250,70){sites}"}
+        meta["~snsChanMap"] = f"({N_SITES},0,1){names}(SY0;{N_SITES}:{N_SITES})"
     return _write_stream(path, blocks, meta, rate)
 
 

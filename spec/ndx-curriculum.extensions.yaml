@@ -110,6 +110,7 @@ groups:
   - {name: analysis, dtype: text, doc: The name of the analysis.}
   - {name: parameters, dtype: text, doc: "Every option of the call, as a JSON object."}
   - {name: software_version, dtype: text, doc: The program and its version.}
+  - {name: uses_units, dtype: bool, required: false, doc: True if it depends on the units.}
   - {name: stale, dtype: bool, required: false, doc: True if the units that it was made from have been replaced.}
   datasets:
   - {neurodata_type_inc: NamedArray, quantity: '*', doc: The result's arrays.}
@@ -133,6 +134,7 @@ groups:
     dtype: text
     required: false
     doc: Digests of where the sources lay, of their data and of the metadata, separated by colons.
+  - {name: inclusion, dtype: text, required: false, doc: The rule that set which units are included.}
   - {name: amended, dtype: bool, required: false, doc: True if the file was corrected or added to after conversion.}
   datasets:
   - {name: remarks, dtype: text, dims: [num_remarks], shape: [null], quantity: '?', doc: What was irregular in the sources.}

@@ -128,7 +128,7 @@ class Region:
             y,
         )
 
-    def _slow_p(self, fit: Fit, y: np.ndarray) -> dict[str, float]:
+    def slow_p(self, fit: Fit, y: np.ndarray) -> dict[str, float]:
         """Each slow term against what the others, without any slow one, leave of each trial."""
         beta = fit.beta.copy()
         for term, own in zip(fit.design.terms, fit.design.slices, strict=True):
@@ -152,7 +152,7 @@ class Region:
         try:
             fit = self._full(index, y)
             edf, plain = term_tests(fit)
-            slow = self._slow_p(fit, y) if self.tests else {}
+            slow = self.slow_p(fit, y) if self.tests else {}
             p = np.array(
                 [slow.get(term.name, own) for term, own in zip(fit.design.terms, plain, strict=True)]
             )

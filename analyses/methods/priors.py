@@ -73,7 +73,7 @@ def _fit(
     fits = fit_observers([trials, *(train for train, _ in pairs)], observers, starts, seed)
     for own in observers:
         (values, *trained), (nll, *_) = fits[own.variant.name]
-        held_out = [own.cost(test, fitted)[-1] for fitted, (_, test) in zip(trained, pairs, strict=True)]
+        held_out = [own.nll(test, fitted) for fitted, (_, test) in zip(trained, pairs, strict=True)]
         named = dict(
             zip((parameter.name for parameter in own.variant.parameters), values.tolist(), strict=True)
         )

@@ -24,6 +24,12 @@ _DESCRIPTIONS = {
     "depth": "Micrometres along the probe, upwards from its tip, as in Phy.",
     "n_spikes": "The number of spikes.",
     "firing_rate": "Spikes per second of observed time.",
+    "included": "Whether analyses use the unit by default.",
+    "presence_ratio": "The share of time bins in which it fires.",
+    "isi_violations_ratio": "The rate of contaminating spikes relative to its own, from intervals under 1.5 ms.",
+    "amplitude_cutoff": "The estimated share of its spikes that were too small to be found.",
+    "amplitude_median": "In microvolts.",
+    "snr": "Its peak over the noise on that channel.",
 }
 _WAVEFORM = (
     "The unit's main template on its peak channel, unwhitened and scaled to a peak of 1. "
@@ -100,8 +106,10 @@ def add_units(
         for sorting, end in zip(sortings, np.cumsum(sizes), strict=True):
             if sorting.waveforms is not None:
                 waveforms[end - len(sorting.units) : end, : sorting.waveforms.shape[1]] = sorting.waveforms
-        extra.append(VectorData(name="waveform_mean", description=_WAVEFORM, data=waveforms))
-        waveform_fields = {"waveform_rate": rate, "waveform_unit": "a.u."}
+        volts = all(sorting.waveform_unit == "volts" for sorting in sortings)
+        description = "The unit's mean waveform on its peak channel." if volts else _WAVEFORM
+        extra.append(VectorData(name="waveform_mean", description=description, data=waveforms))
+        waveform_fields = {"waveform_rate": rate, "waveform_unit": "volts" if volts else "a.u."}
     nwbfile.units = to_table(
         "units",
         f"Units read from {sortings[0].format}.",

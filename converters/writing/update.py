@@ -9,7 +9,7 @@ import h5py
 import pandas as pd
 
 from trialwise.safe_write import appending, editing, write_into
-from trialwise.session import PROVENANCE, raw_sibling
+from trialwise.session import PROVENANCE, Session
 
 from ..metadata import Metadata
 from ..timing.timeline import Timeline
@@ -89,16 +89,16 @@ def _described(metadata: Metadata) -> list[str]:
 
 def update_raw_sibling(path: Path, metadata: Metadata) -> None:
     """Keep the raw file's subject and start time equal to the session's. That costs a copy of it."""
-    raw = raw_sibling(path)
-    if not raw.is_file():
-        return
-    with h5py.File(path) as session, h5py.File(raw) as file:
-        ours = session[PROVENANCE].attrs.get("raw_identifier") == file["identifier"].asstr()[()]
-        if not ours or all(
-            _content(session.get(name)) == _content(file.get(name)) for name in _described(metadata)
-        ):
+    with Session(path) as session:
+        if (sibling := session.raw) is None:
             return
-    with editing(raw) as file:
+        with sibling:
+            if all(
+                _content(session.file.get(name)) == _content(sibling.file.get(name))
+                for name in _described(metadata)
+            ):
+                return
+    with editing(sibling.path) as file:
         set_metadata(file, metadata, None, amended=False)
 
 

@@ -95,6 +95,9 @@ class Observer:
         """Each trial's P(left)."""
         return self._choose(trials, values, self.priors(trials, values))[3]
 
+    def nll(self, trials: Stimuli, values: np.ndarray) -> float:
+        return self._choose(trials, values, self.priors(trials, values))[0]
+
     def cost(self, trials: Stimuli, values: np.ndarray) -> np.ndarray:
         """The negative log likelihood's slope by each free parameter, then itself.
 

@@ -13,7 +13,7 @@ from trialwise.documents import read_yaml, validate
 from trialwise.errors import TrialwiseError, listing
 from trialwise.safe_write import file_stem
 from trialwise.task import Task, load_task
-from trialwise.work import progress, run_all, showing
+from trialwise.work import cluster, progress, run_all, showing
 
 from ..trials import generate_trials
 from .eigenvalues import impose_eigenvalues, with_conjugates
@@ -140,6 +140,7 @@ def train(
     trainer: str | TrainerKind = "fast",
     overwrite: bool = False,
     jobs: int | None = None,
+    scheduler: str | None = None,
     **settings: Any,
 ) -> list[Path]:
     """Train networks, and write each as a session at the end of every stage. Returns the last file of each.
@@ -162,6 +163,8 @@ def train(
         Write small .npz files, which `load_network` and `convert` take, in place of sessions.
     trainer
         `fast`, or `keras`, which needs the extra `tensorflow`.
+    scheduler
+        The address of a Dask scheduler whose workers see the same folder.
     settings
         Any field of `Settings`, such as `units`, `blocks` or `learning_rate`.
     """
@@ -191,7 +194,7 @@ def train(
     work = partial(
         _train_one, folder=folder.absolute(), suffix=suffix, n_trials=trials, kind=kind, overwrite=overwrite
     )
-    with _watching([_checkpoint(blank, folder) for blank in due], options.blocks):
+    with cluster(scheduler), _watching([_checkpoint(blank, folder) for blank in due], options.blocks):
         failures = [str(error) for error in run_all(work, due, "Training", jobs) if error]
     if failures:
         raise TrialwiseError("\n".join(failures))

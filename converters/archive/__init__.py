@@ -1,0 +1,1 @@
+"""Out to DANDI, through its own client."""

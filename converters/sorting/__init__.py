@@ -1,0 +1,1 @@
+"""From raw traces to curated units, with SpikeInterface."""
