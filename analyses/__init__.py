@@ -9,8 +9,9 @@ from typing import Any
 from .registry import analysis, registered
 from .reporting import report
 from .result import Result
+from .storing import load_result
 
-__all__ = ["Result", "analysis", "report"]
+__all__ = ["Result", "analysis", "load_result", "report"]
 
 
 def __getattr__(name: str) -> Any:

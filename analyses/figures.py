@@ -29,6 +29,11 @@ _STYLE: dict[Any, Any] = {
 
 
 class _Figure(Figure):
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        """Text stays text in SVG, and is TrueType in PDF, as journals ask."""
+        with mpl.rc_context(_STYLE | {"svg.fonttype": "none", "pdf.fonttype": 42}):
+            super().savefig(*arguments, **options)
+
     def _repr_png_(self) -> bytes:
         """The picture, which also lets a notebook show the figure without pyplot."""
         image = BytesIO()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _MAX_PRIORS = 3
 #: A single session is cross-validated in alternate runs of this many trials.
 _RUN = 50
+_SCREENED = 8
 
 
 def sided_trials(session: Session) -> pd.DataFrame:
@@ -115,24 +116,25 @@ def folds(trials: "Stimuli") -> Iterator[tuple["Stimuli", "Stimuli"]]:
 
 
 def fit_observers(
-    sets: list["Stimuli"], wanted: list["Observer"], starts: int, seed: int
+    sets: list["Stimuli"], wanted: list["Observer"], starts: int, seed: int, parts: bool = False
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """By name, each model's values (set, parameter) and negative log likelihoods.
 
-    The models that one contains are fitted along with it, so that it never does worse than they.
+    The models that one contains are fitted along with it, so that it never does worse than they. If the later sets are
+    `parts` of the first, their optima are further starts for it, and never the other way round.
     """
     from trialwise.simulation.agents.observer import MODELS
 
     from .kernels.optimize import fit_variants
 
-    fits, rng = {}, np.random.default_rng(0)
+    fits: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    rng = np.random.default_rng(0)
     for tracker in {id(own.tracker): own.tracker for own in wanted}.values():
         asked = [own for own in wanted if own.tracker is tracker]
-        family = [
-            replace(asked[0].named(name), tracker=tracker)
-            for name, (kind, _) in MODELS.items()
-            if kind is MODELS[asked[0].variant.name][0]
-        ]
+        # A worker does not know the trackers that a user has added, and they have no nested models.
+        kind = MODELS.get(asked[0].variant.name, [None])[0]
+        relatives = [name for name, (other, _) in MODELS.items() if other is kind]
+        family = [replace(asked[0].named(name), tracker=tracker) for name in relatives] or asked
         probes = [own.variant.complete(rng.random(len(own.variant.source))) for own in family]
         family = [
             own
@@ -150,7 +152,11 @@ def fit_observers(
                 ]
             ).reshape(len(values), -1)
 
-        values, costs = fit_variants(cost, [own.variant for own in family], len(sets), starts, seed)
+        variants = [own.variant for own in family]
+        values, costs = fit_variants(cost, variants, len(sets), starts, seed, screened=_SCREENED)
+        if parts:
+            given = values.swapaxes(0, 1)[None]
+            values[:1], costs[:1] = fit_variants(cost, variants, 1, len(sets), seed, given)
         fits |= {own.variant.name: (values[:, index], costs[:, index]) for index, own in enumerate(family)}
     return fits
 
@@ -164,8 +170,8 @@ def tallies(
         np.unique(own[kept].round(6) + 0.0, return_inverse=True) for own in (prior, stimulus)
     )
     counts = np.zeros((len(priors), 2, len(levels)))
-    np.add.at(counts, (rows, 0, columns), 1)
-    np.add.at(counts, (rows, 1, columns), choice[kept] == 0)
+    np.add.at(counts[:, 0], (rows, columns), 1)
+    np.add.at(counts[:, 1], (rows, columns), choice[kept] == 0)
     return priors, levels * 100 / max(np.abs(levels).max(initial=0), 1), counts
 
 

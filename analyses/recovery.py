@@ -29,7 +29,7 @@ def recovered_rows(
     ]
 
 
-def recovery_result(table: pd.DataFrame) -> Result:
+def recovery_result(table: pd.DataFrame, draw: Any) -> Result:
     rows, keys = table.dropna(subset="true"), [key for key in ("subject", "session", "model") if key in table]
     summary = [
         {
@@ -53,10 +53,10 @@ def recovery_result(table: pd.DataFrame) -> Result:
         "summary": pd.DataFrame(summary),
         "confusion": confusion.rename_axis(index="model", columns=None).reset_index(),
     }
-    return Result(table, _draw, tables=tables, within=["model", "parameter"])
+    return Result(table, draw, tables=tables, within=["model", "parameter"])
 
 
-def _draw(result: Result, figure: "Figure") -> None:
+def draw_recovery(result: Result, figure: "Figure") -> None:
     from .figures import draw_image, panels
 
     confusion = result.tables["confusion"].set_index("model")

@@ -1,5 +1,6 @@
 """What every analysis returns."""
 
+import base64
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -180,6 +181,14 @@ class Result:
         rows = self.with_fields(originals(self.named(table)), by)
         return contrast(rows, value, by, within=self._apart(rows, [by], within), pooled=pooled)
 
+    def _repr_html_(self) -> str:
+        """For a notebook: the figure, the table and the summary."""
+        picture = base64.b64encode(self.plot()._repr_png_()).decode()  # type: ignore[attr-defined]
+        tables = (
+            rows.to_html(max_rows=12, index=False) for rows in (self.table, self.summary) if rows is not None
+        )
+        return f'<img alt="figure" src="data:image/png;base64,{picture}">' + "".join(tables)
+
     def plot(self) -> "Figure":
         """The result as a matplotlib figure."""
         from .figures import styled_figure
@@ -236,7 +245,7 @@ class Result:
         """Store each session's rows, arrays and trial columns in its file, replacing any result of the same name."""
         from trialwise.columns import nwb_name
 
-        from .storing import Stored, store
+        from .storing import Stored, cohort_digest, store
 
         name, tables = nwb_name(name or self.name), {"table": self.table} | self.tables
         keyed = {
@@ -245,7 +254,13 @@ class Result:
         places = {
             label: tables[label].groupby(keys, observed=True).indices for label, keys in keyed.items() if keys
         }
-        saved = 0
+        saved, layout = (
+            0,
+            {"figure": self.draw.__name__, "within": self.within, "shared": list(self.shared_arrays)},
+        )
+        layout["cohort"] = (
+            cohort_digest(self.sessions) if len(places) < len(tables) or self.shared_arrays else ""
+        )
         with progress("Saving", len(self.sessions)) as advance:
             for index, session in enumerate(in_turn(self.sessions)):
                 keys = {
@@ -260,10 +275,22 @@ class Result:
                     if keys[label] in rows
                 }
                 if "table" in own:
+                    own |= {label: rows for label, rows in tables.items() if label not in places}
                     arrays = self.session_arrays[index] if self.session_arrays else {}
                     columns = self.trial_columns(index) if self.trial_columns else {}
                     session.close()
-                    store(session.path, Stored(name, self.name, self.parameters, own, arrays, columns))
+                    store(
+                        session.path,
+                        Stored(
+                            name,
+                            self.name,
+                            self.parameters,
+                            own,
+                            self.shared_arrays | arrays,
+                            columns,
+                            layout,
+                        ),
+                    )
                     session.forget()
                     saved += 1
                 advance(1)

@@ -1,7 +1,9 @@
-"""Results inside the NWB files of their sessions."""
+"""Results into and out of the NWB files of their sessions."""
 
+import hashlib
 import json
-from dataclasses import dataclass, field
+import sys
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
@@ -13,12 +15,14 @@ import pandas as pd
 
 import trialwise
 from trialwise import hdf
-from trialwise.cohort import in_turn
+from trialwise.cohort import SessionsLike, in_turn, open_all
 from trialwise.errors import TrialwiseError, warn
 from trialwise.safe_write import editing, write_into
 from trialwise.session import PER_TRIAL, RESULTS, Session
 
 from .conditions import identity
+from .registry import registered
+from .result import Result, labelled
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,7 +47,8 @@ class Stored:
     parameters: dict[str, Any]
     tables: dict[str, pd.DataFrame]
     arrays: dict[str, "xr.DataArray"]
-    per_trial: dict[str, Any] = field(default_factory=dict)
+    per_trial: dict[str, Any]
+    layout: dict[str, Any]
 
 
 def _json(content: Any) -> str:
@@ -79,8 +84,11 @@ def _result(own: Stored) -> Any:
     return AnalysisResult(
         name=own.name,
         analysis=own.analysis,
-        parameters=_json(own.parameters),
+        parameters=_json(
+            {name: value for name, value in own.parameters.items() if name not in ("jobs", "scheduler")}
+        ),
         uses_units="select" in own.parameters or "min_r2" in own.parameters,
+        layout=_json(own.layout),
         software_version=f"trialwise {trialwise.__version__}",
         table=table("table", own.tables["table"]),
         dynamic_tables=[table(name, rows) for name, rows in others.items() if len(rows)],
@@ -150,7 +158,7 @@ def _relink(group: h5py.Group, file: h5py.File) -> None:
 
 def saved_table(sessions: list[Session], name: str, command: str, table: str = "table") -> pd.DataFrame:
     """A table of a saved result, over the sessions that have it, under their present names."""
-    parts = []
+    parts, seen = [], set()
     for session in in_turn(sessions):
         if (group := session.file.get(f"{RESULTS}/{name}")) is not None:
             if group.attrs.get("stale"):
@@ -158,6 +166,10 @@ def saved_table(sessions: list[Session], name: str, command: str, table: str = "
                     f"{session.path}: '{name}' is from earlier units. Run again: trialwise analyze {command}"
                 )
             rows = hdf.table(group.get(table))
+            # What is over a subject's sessions, or over all, is stored in each of them.
+            owner = tuple(value for key, value in identity(session).items() if key in rows)
+            rows = rows[:0] if owner in seen else rows
+            seen.add(owner)
             parts.append(
                 rows.assign(**{key: value for key, value in identity(session).items() if key in rows})
             )
@@ -169,4 +181,81 @@ def saved_table(sessions: list[Session], name: str, command: str, table: str = "
         warn(
             f"{len(sessions) - len(parts)} of {len(sessions)} sessions have no saved '{name}', and are left out."
         )
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat([own for own in parts if len(own)] or parts, ignore_index=True)
+
+
+def cohort_digest(sessions: list[Session]) -> str:
+    return hashlib.sha256(
+        _json(sorted(list(identity(own).values()) for own in in_turn(sessions))).encode()
+    ).hexdigest()[:16]
+
+
+def saved_names(session: Session) -> dict[str, list[str]]:
+    """The names of the session's results that are not stale, by analysis."""
+    names: dict[str, list[str]] = {}
+    for name, group in session.file.get(RESULTS, {}).items():
+        if not group.attrs.get("stale") and "layout" in group.attrs:
+            names.setdefault(group.attrs["analysis"], []).append(name)
+    return names
+
+
+def _array(dataset: h5py.Dataset) -> "xr.DataArray":
+    array = labelled(dataset[()], **json.loads(dataset.attrs["coordinates"]))
+    return array.assign_attrs(units=dataset.attrs.get("unit", ""))
+
+
+def load_result(sessions: SessionsLike, name: str) -> Result:
+    """A saved result, put together again from its sessions.
+
+    Tables and arrays that are over the whole cohort hold for those sessions only, so a result that has any needs them
+    all.
+    """
+    with open_all(sessions) as opened:
+        tables, parts = {"table": saved_table(opened, name, f"NAME FILE... --save-as {name}")}, []
+        having = [session for session in in_turn(opened) if f"{RESULTS}/{name}" in session.file]
+        for session in in_turn(having):
+            group = session.file[f"{RESULTS}/{name}"]
+            parts.append(
+                (
+                    hdf.attributes(group),
+                    [label for label in group if label != PER_TRIAL and "colnames" in group[label].attrs],
+                )
+            )
+            parts[-1][0]["arrays"] = {
+                label: _array(own) for label, own in group.items() if isinstance(own, h5py.Dataset)
+            }
+        first, labels = (
+            parts[0][0],
+            dict.fromkeys(label for _, own in parts for label in own if label != "table"),
+        )
+        layout = json.loads(first["layout"])
+        if any(own["parameters"] != first["parameters"] for own, _ in parts) or layout["cohort"] not in (
+            "",
+            cohort_digest(having),
+        ):
+            raise TrialwiseError(
+                f"'{name}' was saved for other sessions than these, or with options that differ between them."
+            )
+        tables |= {label: saved_table(having, name, "", label) for label in labels}
+        # The file only picks among the drawing functions of the analysis's own module.
+        known = registered().get(first["analysis"])
+        draws = vars(sys.modules[known.function.__module__]) if known else {}
+        if not (layout["figure"].lstrip("_").startswith("draw") and layout["figure"] in draws):
+            raise TrialwiseError(f"'{name}' has no figure that this installation can draw.")
+        arrays = [
+            {label: a for label, a in own["arrays"].items() if label not in layout["shared"]}
+            for own, _ in parts
+        ]
+        shared = {label: first["arrays"][label] for label in layout["shared"]}
+        settings, table = json.loads(first["parameters"]), tables.pop("table")
+        return Result(
+            table,
+            draws[layout["figure"]],
+            arrays,
+            settings,
+            tables,
+            layout["within"],
+            shared,
+            name=first["analysis"],
+            sessions=having,
+        )

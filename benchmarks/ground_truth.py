@@ -32,7 +32,7 @@ def write_session(folder: Path, seconds: int, n_live: int = 2, n_shanks: int = 3
             rng.uniform(0, 32, n_units), np.linspace(15, 150, n_units), rng.uniform(8, 15, n_units)
         ]
         templates = si.generate_templates(
-            places, positions, RATE, 1, 2, seed=shank, unit_params={"alpha": (250.0, 400.0)}
+            places, positions, RATE, 1, 3, seed=shank, unit_params={"alpha": (250.0, 400.0)}
         )
         parts.append(
             si.InjectTemplatesRecording(truth, templates * (shank < n_live), 30, num_samples=seconds * RATE)
@@ -73,7 +73,9 @@ def sort_directly(folder: Path, work: Path, shanks: list[int], n_jobs: int = 1):
             folder=work / f"clean{shank}"
         )
         si.get_noise_levels(own, return_in_uV=False, random_slices_kwargs={"seed": 0})
-        own = steps.correct_motion(steps.astype(own, "float32"), preset="kilosort_like")
+        own = steps.correct_motion(
+            steps.astype(own, "float32"), preset="kilosort_like", estimate_motion_kwargs={"rigid": True}
+        )
         own = steps.astype(own, "int16", round=True).save(folder=work / f"corrected{shank}")
         sorting = run_sorter("kilosort4", own, work / f"sorter{shank}", do_correction=False, do_CAR=False)
         analyzer = si.create_sorting_analyzer(sorting, own)

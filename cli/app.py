@@ -247,12 +247,16 @@ def analyze(context: typer.Context) -> None:
 def report(
     files: Files,
     output: Annotated[Path, Option("--output", "-o", help="The HTML file to write.")],
+    group: Annotated[str | None, Option(help="A subject field, such as genotype, to compare.")] = None,
+    figures: Annotated[Path | None, Option(help="A folder for a copy of each figure.")] = None,
+    figure_format: Annotated[str, Option(help="svg, pdf or png.")] = "svg",
     overwrite: Overwrite = False,
 ) -> None:
     """Write one self-contained HTML page about the sessions."""
+    options = dict(locals())
     from trialwise import analyses
 
-    print(f"Wrote {analyses.report(files, output, overwrite=overwrite)}")
+    print(f"Wrote {analyses.report(options.pop('files'), **options)}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -64,8 +64,8 @@ if __name__ == "__main__":
     )
     crossing = (
         robust.table.query("test == 'morph' and response > 0")
-        .groupby(["group", "condition", "subject"])
-        .level.min()
+        .groupby(["group", "condition", "subject"])["level"]
+        .min()
     )
     show("The shortest cue that draws a response", crossing.groupby(["group", "condition"]).describe())
     drawn(analyses.tuning([two[0], two[-1]], sort_by="LS"), out, "1f_tuning")

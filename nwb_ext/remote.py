@@ -80,12 +80,9 @@ def remote_files(reference: str) -> list[Remote]:
             f"{reference}: cannot be listed ({type(error).__name__}). Check the reference, and the key of an "
             "embargoed dandiset."
         ) from None
-    raws = {own.label.partition("_desc-raw")[0]: own for own in found if "_desc-raw" in own.label}
-    sessions = [
-        replace(own, raw=raws.get(re.match(r"[^/]*/.*?(_ses-[^_.]*|(?=\.nwb))", own.label)[0]))
-        for own in found
-        if own not in raws.values()
-    ]  # type: ignore[index]
+    stems = {own: re.sub(r"(_ses-[^_.]*).*|(_desc-raw.*)?\.nwb$", r"\1", own.label) for own in found}
+    raws = {stems[own]: own for own in found if "_desc-raw" in own.label}
+    sessions = [replace(own, raw=raws.get(stems[own])) for own in found if "_desc-raw" not in own.label]
     if not found:
         raise TrialwiseError(f"{reference}: it holds no .nwb file.")
     return sessions or found
@@ -104,7 +101,8 @@ class RangeFile(io.RawIOBase):
         for scheme in ("http://", "https://"):
             self.web.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retries))
         self._get(0, 1)
-        self.size, self.cache = int(self.version.split()[0]), self._open_cache()
+        self.size = int(self.version.split()[0])
+        self.cache = self._open_cache()
 
     def _open_cache(self) -> sqlite3.Connection:
         folder, name = (

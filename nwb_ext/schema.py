@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from pynwb import get_class, load_namespaces
 
-NAMESPACE = "ndx-curriculum"
+from .session import NAMESPACE
 
 load_namespaces(str(files("trialwise.spec") / f"{NAMESPACE}.namespace.yaml"))
 

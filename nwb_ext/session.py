@@ -1,6 +1,7 @@
 """One NWB file, read lazily."""
 
 import json
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
@@ -24,12 +25,17 @@ if TYPE_CHECKING:
 
     from .task import Task
 
+NAMESPACE, SCHEMA_VERSION = "ndx-curriculum", "0.1.0"
 PROVENANCE = "general/provenance"
 NETWORK = "general/network"
 SORTING = "processing/ecephys"
 RESULTS = "processing/results"
 #: The table of a saved result that has a row per trial.
 PER_TRIAL = "per_trial"
+
+
+def _numbers(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d{1,9}", version)))
 
 
 class Session:
@@ -62,6 +68,14 @@ class Session:
             self.close()
             raise TrialwiseError(
                 f"{self.path}: this HDF5 file is not NWB 2. Convert it with 'trialwise convert'."
+            )
+        if newer := [
+            v for v in file.get(f"specifications/{NAMESPACE}", ()) if _numbers(v) > _numbers(SCHEMA_VERSION)
+        ]:
+            self.close()
+            raise TrialwiseError(
+                f"{self.path}: it follows {NAMESPACE} {newer[0]}, and this trialwise knows {SCHEMA_VERSION}. "
+                "Upgrade trialwise."
             )
         return file
 
@@ -100,6 +114,11 @@ class Session:
 
     def __repr__(self) -> str:
         return f"Session({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        """For a notebook."""
+        facts = {name: str(value)[:300] for name, value in self.summary().items() if value}
+        return pd.Series(facts).to_frame().to_html(header=False)
 
     @cached_property
     def subject(self) -> str:

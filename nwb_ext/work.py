@@ -113,6 +113,8 @@ def run_all(
     elif count > 1:
         from joblib import Parallel, delayed
 
+        # joblib renews a worker whose memory has grown, which loses nothing.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         results = map(
             _relayed, Parallel(count, return_as="generator", max_nbytes=None)(map(delayed(task), items))
         )

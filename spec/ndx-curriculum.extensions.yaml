@@ -110,6 +110,10 @@ groups:
   - {name: analysis, dtype: text, doc: The name of the analysis.}
   - {name: parameters, dtype: text, doc: "Every option of the call, as a JSON object."}
   - {name: software_version, dtype: text, doc: The program and its version.}
+  - name: layout
+    dtype: text
+    required: false
+    doc: As JSON, its figure, its columns of conditions, and a digest of the sessions if any part is over them all.
   - {name: uses_units, dtype: bool, required: false, doc: True if it depends on the units.}
   - {name: stale, dtype: bool, required: false, doc: True if the units that it was made from have been replaced.}
   datasets:

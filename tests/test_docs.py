@@ -1,6 +1,7 @@
 """The manual's examples run, and its references are complete."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -67,9 +68,17 @@ def test_every_type_analysis_and_config_key_is_documented():
         )
     expected = {
         "standard.md": [item["neurodata_type_def"] for items in schema.values() for item in items],
-        "analyses.md": [name.replace("_", "-") for name in registered()],
+        "*": [name.replace("_", "-") for name in registered()],
         "config.md": keys,
     }
     for page, names in expected.items():
-        text = (ROOT / "docs" / page).read_text()
+        text = "".join(
+            path.read_text() for path in PAGES if path.name != "reference.md" and page in (path.name, "*")
+        )
         assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_reference_is_current():
+    assert runpy.run_path(ROOT / "docs/reference.py")["page"]() == (ROOT / "docs/reference.md").read_text(
+        "utf-8"
+    )

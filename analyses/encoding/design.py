@@ -229,7 +229,7 @@ class Design:
         """X'WX for `weights` (trial, bin), estimated from every `stride`-th bin."""
         buffer: np.ndarray = np.empty((max(_ROWS_AT_ONCE, self.size) + self.shape[1], self.size), dtype)
         total, syrk, used = np.zeros((self.size, self.size), order="F"), get_blas_funcs("syrk", [buffer]), 0
-        trials = np.flatnonzero(weights.any(axis=1))
+        trials = np.flatnonzero(weights.any(axis=1)).tolist()
         for count, trial in enumerate(trials):
             roots = np.sqrt(stride * weights[trial, count % stride :: stride]).astype(dtype)
             own = self.rows(trial, buffer[used : used + len(roots)], count % stride, stride)

@@ -41,24 +41,26 @@ class Region:
     """The design of a job, which a worker keeps while it goes through the units."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.tests, self.terms = job, {}, {}
+        self.job = job
+        self.tests: dict[str, DriftTest] = {}
+        self.terms: dict[str, Term | None] = {}
         with Session(job.path) as session:
             self.poisson, rows = session.activity_unit == "Hz", np.array(job.rows)
             events, values = session.times(job.align)[rows], []
             for first in range(0, len(job.units), 16):
-                own = session.activity(
+                part = session.activity(
                     align=events,
                     window=job.window,
                     bin_size=job.bin_size,
                     units=job.units[first : first + 16],
                 )
-                values += list(own.data.transpose(2, 0, 1))
+                values += list(part.data.transpose(2, 0, 1))
             gaps = np.array([np.isnan(own).any(axis=1) for own in values])
             whole = ~gaps[2 * gaps.mean(axis=1) <= 1].any(axis=0) & ~gaps.all(axis=0)
             self.unseen = gaps[:, whole].any(axis=1) | (whole.sum() < _LEAST_TRIALS)
-            for index, own in enumerate(values):
+            for index, rates in enumerate(values):
                 values[index] = np.nan_to_num(
-                    np.round(own[whole] * job.bin_size) if self.poisson else own[whole]
+                    np.round(rates[whole] * job.bin_size) if self.poisson else rates[whole]
                 )
             self.activity, self.shape = values, values[0].shape
             if self.unseen.all():

@@ -50,7 +50,7 @@ class Shape:
     def scores(self) -> np.ndarray:
         centred = self.states - self.states.mean(axis=0, dtype=float)
         if centred.shape[1] > len(centred):
-            centred = np.linalg.qr(centred.T, "r").T
+            centred = np.transpose(np.linalg.qr(centred.T, "r"))
         return centred / (np.linalg.norm(centred) or np.nan)
 
     @cached_property

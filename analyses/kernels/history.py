@@ -16,9 +16,14 @@ def _earlier(values: np.ndarray, stimuli: np.ndarray) -> np.ndarray:
     return out
 
 
+def presentation(trials: np.ndarray) -> np.ndarray:
+    """How often each trial's stimulus has come before."""
+    return _earlier(np.ones(len(trials), int), trials[:, 0])
+
+
 def by_presentation(trials: np.ndarray, size: int, limit: int) -> np.ndarray:
     """The share rewarded in each run of `size` presentations of a stimulus, averaged over the stimuli that have it."""
-    number, n_bins = _earlier(np.ones(len(trials), int), trials[:, 0]), -(-limit // size)
+    number, n_bins = presentation(trials), -(-limit // size)
     cells, count = (trials[:, 0] * n_bins + number // size)[number < limit], (trials[:, 0].max() + 1) * n_bins
     rewards, seen = (
         np.bincount(cells, own, count).reshape(-1, n_bins) for own in (trials[number < limit, 2], None)

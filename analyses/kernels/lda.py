@@ -134,7 +134,7 @@ class TimeDecoder:
                 scores = (self.rates[part] - self.centre).reshape(-1, n_units) @ weights
                 scores += offsets
                 classes = scores.reshape(len(part), n_bins, len(models), n_classes).argmax(axis=3)
-                out[np.ix_(fitted, part)] = classes.transpose(2, 0, 1)
+                out[np.array(fitted)[:, None], part] = classes.transpose(2, 0, 1)
 
         in_threads(run_fold, range(len(self.units)))
         return out

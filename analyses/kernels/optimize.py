@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Cost = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 _MAX_CALLS, _TOLERANCE = 400, 1e-6
+#: On a surface that is rugged enough to need screening, so many more starts lie near the best point so far.
+_HOPS = 4
 # The columns of a problem's state.
 _VALUE, _SIZE, _STEPS, _QUIET = range(4)
 
@@ -216,6 +218,11 @@ class _Search:
         return values, costs
 
 
+def _lowest(costs: np.ndarray, size: int) -> np.ndarray:
+    """The place of the lowest in each run of `size`."""
+    return costs.reshape(-1, size).argmin(axis=1) + np.arange(0, len(costs), size)
+
+
 def fit_variants(
     cost: Cost,
     variants: Sequence["Variant"],
@@ -223,24 +230,30 @@ def fit_variants(
     n_starts: int,
     seed: int,
     given: np.ndarray | None = None,
+    screened: int = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best values (set, variant, parameter) and costs of variants of one model, on each of several data sets.
 
-    Every fit has the same Latin hypercube of starts, or the `given` ones (set, parameter). It is then restarted from
-    its own optimum and from that of any variant within it that did better, so that none ends worse than one it
-    contains.
+    Each start is the best of `screened` points of one Latin hypercube, unless starts are `given` (set, variant, start,
+    parameter). A fit is then restarted from its own optimum and from that of any variant within it that did better, so
+    that none ends worse than one it contains.
     """
     search, rng, n = _Search(variants, cost), np.random.default_rng(seed), len(variants[0].parameters)
-    low, high = search.inward(search.plausible)
-    cube = (
-        rng.permuted(np.tile(np.arange(n_starts), (n, 1)), axis=1).T + rng.random((n_starts, n))
-    ) / n_starts
-    sets, kinds, starts = np.indices((n_sets, len(variants), n_starts)).reshape(3, -1)
-    values, costs = search.run(
-        (low + cube * (high - low))[starts] if given is None else search.inward(given)[sets], sets, kinds
-    )
-    best = costs.reshape(-1, n_starts).argmin(axis=1) + n_starts * np.arange(n_sets * len(variants))
+    (low, high), count = search.inward(search.plausible), n_starts * screened
+    cube = (rng.permuted(np.tile(np.arange(count), (n, 1)), axis=1).T + rng.random((count, n))) / count
+    sets, kinds, places = np.indices((n_sets, len(variants), count)).reshape(3, -1)
+    starts = (low + cube * (high - low))[places] if given is None else search.inward(given.reshape(-1, n))
+    if screened > 1:
+        kept = _lowest(cost(search.outward(starts, kinds)[0], sets, kinds)[:, -1], screened)
+        sets, kinds, starts = sets[kept], kinds[kept], starts[kept]
+    values, costs = search.run(starts, sets, kinds)
+    best = _lowest(costs, n_starts)
     values, costs = values[best].reshape(n_sets, -1, n), costs[best].reshape(n_sets, -1)
+    sets, kinds = np.indices(costs.shape).reshape(2, -1)
+    for _ in range(_HOPS * (screened > 1)):
+        near = search.inward(values.reshape(-1, n)) + 0.5 * rng.standard_normal(n)
+        found, reached = (own.reshape(n_sets, len(variants), -1) for own in search.run(near, sets, kinds))
+        values, costs = np.where(reached < costs[..., None], found, values), np.fmin(costs, reached[..., 0])
     due = np.ones(costs.shape, dtype=bool)
     for _ in range(len(variants) + 1):
         inside = np.stack(

@@ -179,8 +179,10 @@ def gam(
     table["significant"] = table["significant"].eq(True)
     table[["term", "kind", "test"]] = table[["term", "kind", "test"]].astype(object).fillna("")
     curves = pd.concat([_curves(own, rows["curves"]) for own, rows in found], ignore_index=True)
-    fitted = table[table["p"].notna()]
-    summary = fitted.groupby(fitted["term"].where(fitted["kind"] != "coupling", "coupling"), sort=False).agg(
+    fitted = table[table["p"].notna()].assign(
+        term=table["term"].where(table["kind"] != "coupling", "coupling")
+    )
+    summary = fitted.groupby(["subject", "session", "term"], sort=False).agg(
         n=("p", "size"), fraction_significant=("significant", "mean"), mean_mi=("mi", "mean")
     )
     settled = {name: getattr(timing, name) for name in ("align", "window", "bin_size")}
@@ -196,7 +198,9 @@ def gam(
 def _draw(result: Result, figure: "Figure") -> None:
     from ..figures import colours, panels
 
-    table, summary = result.table, result.tables["summary"]
+    table = result.table
+    summary = result.tables.get("summary", pd.DataFrame(columns=["term", "fraction_significant"]))
+    summary = summary.groupby("term", sort=False)["fraction_significant"].mean().reset_index()
     keys = [key for key in ("subject", "session", "condition", "unit") if key in table]
     best = table.sort_values("pseudo_r2", ascending=False)[keys].iloc[:1]
     terms = table.merge(best).query("kind != 'coupling' and kind != ''")

@@ -91,7 +91,8 @@ def _one_network(
         space.mean
         + np.stack(np.meshgrid(grid, grid, indexing="ij"), axis=-1)[..., : own.units] @ space.axes[:, :2].T
     )
-    rows, summary, points, jacobians, flows, arrays = [], [], [], [], [], {}
+    rows, summary, points, flows, arrays = [], [], [], [], {}
+    jacobians: list[np.ndarray] = []
     inputs = _inputs(trials, stated)
     for index, (name, level) in enumerate(inputs.items()):
         system = dynamics.System(
@@ -208,7 +209,8 @@ def _draw(result: Result, figure: "Figure") -> None:
             axes.streamplot(
                 flow["pc1"].data,
                 flow["pc2"].data,
-                *flow.data.T,
+                flow.data.T[0],
+                flow.data.T[1],
                 color="0.8",
                 density=0.8,
                 linewidth=0.6,
@@ -219,7 +221,7 @@ def _draw(result: Result, figure: "Figure") -> None:
                 for name in (name for name in arrays if name.startswith(f"cycle_{number}_")):
                     shown.plot(arrays[name][:, 0], arrays[name][:, component - 1], "k--", linewidth=1.2)
                 for point in rows[rows["input"] == flow["input"].item()].to_dict("records"):
-                    style = {
+                    style: dict[str, Any] = {
                         "mfc": "k" if point["stable"] else "w",
                         "ms": 6 if point["kind"] == "fixed" else 3,
                     }

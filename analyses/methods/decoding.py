@@ -41,7 +41,7 @@ def _check(folds: int, shuffles: int, shrinkage: float) -> None:
         raise TrialwiseError("folds must be 2 or more, shuffles 0 or more, and shrinkage between 0 and 1.")
 
 
-def _decoders(own: Population) -> dict[str, np.ndarray]:
+def _decoders(own: Population) -> dict[str, Any]:
     """The conditions that each decoder is trained on."""
     counts, each = np.bincount(own.codes), np.eye(len(own.conditions), dtype=bool)
     if counts.sum() < _LEAST_TRIALS:
@@ -198,7 +198,7 @@ def _draw_time(result: Result, figure: "Figure") -> None:
                 axes.remove()
                 continue
             cell: dict[str, Any] = {"train": train, "test": own[0]["confusion"]["test"].data[index]}
-            alike = [
+            alike: Any = [
                 a["confusion"].sel(cell) for a in own if all(v in a["confusion"][k] for k, v in cell.items())
             ]
             draw_image(

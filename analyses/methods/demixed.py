@@ -192,7 +192,8 @@ def dpca(
             else [prepare.by or "none"]
         )
         names = list(dict.fromkeys(name for text in factors or usual for name in text.split(",")))
-        own, found = replace(prepare, by="none").load(session), {}
+        own = replace(prepare, by="none").load(session)
+        found: dict[str, Any] = {}
         regions = regions_of(session)[own.units].to_numpy() if per_region else np.full(len(own.units), "")
         for region in (
             name for name in np.unique(regions) if not per_region or (regions == name).sum() >= _LEAST_UNITS

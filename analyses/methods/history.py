@@ -46,7 +46,9 @@ def _curves(sessions: list[Coded], size: int, limit: int) -> list[Any]:
             history.repeated(trials),
             {"rewarded": np.nanmean(history.by_presentation(trials, 1, limit))},
         )
-        after = (trials[:, 1] >= 0) & np.r_[False, trials[:-1, 1] >= 0]
+        after = (
+            (trials[:, 1] >= 0) & np.r_[False, trials[:-1, 1] >= 0] & (history.presentation(trials) < limit)
+        )
         for name, kept in (("repeat", after & same), ("non_repeat", after & ~same)):
             row[name] = trials[kept, 2].mean() if kept.any() else np.nan
         found.append(

@@ -13,7 +13,7 @@ from trialwise.work import run_all
 
 from ..conditions import one_of, subject_fields
 from ..observing import Sample, fit_curves, fit_observers, folds, samples, tallies
-from ..recovery import recovered_rows, recovery_result
+from ..recovery import draw_recovery, recovered_rows, recovery_result
 from ..registry import analysis
 from ..result import Result
 from ..selection import EVIDENCE, compare_models, draw_comparison
@@ -50,8 +50,8 @@ def _descriptive(trials: "Stimuli", seed: int) -> dict[str, Any]:
     priors, levels, counts = counted(trials)
     (values, nll), held_out = fit_curves(levels, counts, _WIDEST, seed), []
     for train, test in folds(trials):
-        (known, *fitted), (wanted, strengths, tested) = counted(train), counted(test)
-        nearest = fit_curves(*fitted, _WIDEST, seed)[0][np.abs(wanted[:, None] - known).argmin(axis=1)]
+        (known, seen, fitted), (wanted, strengths, tested) = counted(train), counted(test)
+        nearest = fit_curves(seen, fitted, _WIDEST, seed)[0][np.abs(wanted[:, None] - known).argmin(axis=1)]
         held_out.append(negative_log_likelihood(nearest, strengths, tested[:, 0], tested[:, 1])[:, -1].sum())
     names = [f"{name}_{prior:g}" for prior in priors for name in Psychometric._fields]
     scores = {"n_params": values.size, "nll": nll.sum(), "cv_nll": sum(held_out) if held_out else np.nan}
@@ -70,7 +70,7 @@ def _fit(
             for name in [DESCRIPTIVE] * descriptive + [own.variant.name for own in observers]
         ], {}
     pairs, rows = list(folds(trials)), [_descriptive(trials, seed)] if descriptive else []
-    fits = fit_observers([trials, *(train for train, _ in pairs)], observers, starts, seed)
+    fits = fit_observers([trials, *(train for train, _ in pairs)], observers, starts, seed, parts=True)
     for own in observers:
         (values, *trained), (nll, *_) = fits[own.variant.name]
         held_out = [own.nll(test, fitted) for fitted, (_, test) in zip(trained, pairs, strict=True)]
@@ -239,10 +239,10 @@ def _recover(sample: Sample, observers: list["Observer"], starts: int, seed: int
     )
     penalty = np.log(max(trials.counted.sum(), 1))
     for index, own in enumerate(own.variant for own in observers):
-        best = min(
-            (own.variant for own in observers),
-            key=lambda v, index=index: 2 * again[v.name][1][index] + v.free.sum() * penalty,
-        )  # type: ignore[misc]
+        scores = [
+            2 * again[one.variant.name][1][index] + one.variant.free.sum() * penalty for one in observers
+        ]
+        best = observers[np.argmin(scores)].variant
         rows += [
             sample.labels | row
             for row in recovered_rows(own, fitted[own.name], again[own.name][0][index], best.name)
@@ -272,4 +272,4 @@ def prior_recovery(
         "Fitting",
         jobs,
     )
-    return recovery_result(pd.DataFrame([row for rows in found for row in rows]))
+    return recovery_result(pd.DataFrame([row for rows in found for row in rows]), draw_recovery)

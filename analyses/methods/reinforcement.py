@@ -14,7 +14,7 @@ from ..choices import Coded, as_table, on_choices, originals
 from ..conditions import one_of, subject_fields
 from ..groups import describe
 from ..kernels import history
-from ..recovery import recovered_rows, recovery_result
+from ..recovery import draw_recovery, recovered_rows, recovery_result
 from ..registry import analysis
 from ..result import Result
 from ..selection import compare_models, draw_comparison
@@ -220,7 +220,7 @@ def rl_recovery(
     that each model wins by BIC. The options are those of `rl_fit`.
     """
     work = partial(_recoveries, variants=_variants(model, starts), starts=starts, seed=seed)
-    return recovery_result(as_table(on_choices(work, sessions, stimulus, jobs)))
+    return recovery_result(as_table(on_choices(work, sessions, stimulus, jobs)), draw_recovery)
 
 
 def _measures(trials: np.ndarray) -> pd.Series:

@@ -313,5 +313,5 @@ def _draw_ranking(result: Result, figure: "Figure") -> None:
     labels = {"mse": "Final MSE", "accuracy": f"Accuracy at noise {result.parameters['noise']:g}"}
     for axes, (value, label) in zip(rest, labels.items(), strict=True):
         draw_points(axes, table, "curriculum", value, palette)
-        axes.set(ylabel=label, title="Networks, and mean with 95% interval")
+        axes.set(ylabel=label, title="Mean with 95% interval")
     shared_legend(figure, palette, "Curriculum")

@@ -191,8 +191,8 @@ def _draw_likeness(result: Result, figure: "Figure") -> None:
                     levels,
                     np.arange(len(levels)) - 0.4,
                     np.arange(len(levels)) + 0.4,
-                    "grey",
-                    style,
+                    color="grey",
+                    ls=style,
                     label=name,
                 )
         axes.set(xlabel=title, ylabel=label)

@@ -194,7 +194,7 @@ def _draw_classes(result: Result, figure: "Figure") -> None:
     for (label, right), rows in table.groupby(["label", "correct"]):
         points.plot(rows["real_1"], rows["imag_1"], "o" if right else "x", color=palette[label], ms=4)
     points.set(xlabel="Real part", ylabel="Imaginary part", title="First eigenvalue; crosses are errors")
-    null.hist(result.arrays["null"], bins=np.linspace(-0.02, 1.02, 26), color="grey")
+    null.hist(result.arrays["null"], bins=25, range=(-0.02, 1.02), color="grey")
     null.axvline(result.tables["summary"]["accuracy"].item(), color="k")
     null.set(xlabel="Accuracy", ylabel="Shuffles", title=f"p = {result.tables['summary']['p'].item():.2g}")
     shared_legend(figure, palette, title)

@@ -48,7 +48,7 @@ def _sessions(files: PathsLike) -> list[_Local]:
     for path in local_paths(as_paths(files)):
         with Session(path) as own:
             start, raw = datetime.fromisoformat(hdf.scalar(own.file, "session_start_time")), own.raw
-            found.append(_Local(path, raw and Path(raw.path), own.subject, own.session_id, start))
+            found.append(_Local(path, raw.path if raw else None, own.subject, own.session_id, start))
     raws = {own.raw.resolve() for own in found if own.raw}
     return list({own.file.resolve(): own for own in found if own.file.resolve() not in raws}.values())
 
@@ -65,7 +65,8 @@ def _is_another(own: _Local, asset: Any) -> bool:
 
 def _named(sessions: list[_Local], remote: Mapping[str, Any]) -> list[Uploaded]:
     """sub-SUBJECT/sub-SUBJECT_ses-SESSION.nwb, with the start added where that name is another session's."""
-    counts, plan = Counter(own.stem(False).lower() for own in sessions), {}
+    counts = Counter(own.stem(False).lower() for own in sessions)
+    plan: dict[str, Uploaded] = {}
     for own in sessions:
         plain = f"{own.stem(False)}.nwb"
         stem = own.stem(counts[own.stem(False).lower()] > 1 or f"{own.stem(True)}.nwb" in remote)

@@ -26,6 +26,7 @@ from .traces import HIGH_PASS, Stream, cleaned, streams_of, working
 Arrays = dict[str, Any]
 #: A shank with fewer peaks of eight times the noise has nothing to sort.
 _LEAST_PEAKS = 50
+_RIGID_BELOW = 600  # micrometres
 _PEAKS_KEPT = 20_000
 #: Drift is already corrected and the median already taken, so a sorter must do neither again.
 _ALREADY_DONE = ("do_correction", "apply_motion_correction", "do_CAR", "car")
@@ -54,8 +55,9 @@ def _settings(sorter: str, given: Mapping[str, Any]) -> dict[str, Any]:
 def sort_shank(shank: Any, folder: Path, sorter: str, settings: dict[str, Any], motion: bool) -> Arrays:
     """Clean, correct, sort and measure one shank's recording, working in `folder`. Without spikes, `note` says why."""
     from spikeinterface.core import get_noise_levels
-    from spikeinterface.preprocessing import astype, correct_motion
+    from spikeinterface.preprocessing import astype, compute_motion
     from spikeinterface.sorters import run_sorter
+    from spikeinterface.sortingcomponents.motion import interpolate_motion
 
     if (recording := cleaned(shank)) is None:
         return {"note": "has no two good channels"}
@@ -63,10 +65,12 @@ def sort_shank(shank: Any, folder: Path, sorter: str, settings: dict[str, Any], 
     recording = recording.save(folder=folder / "clean")
     if not get_noise_levels(recording, return_in_uV=False, random_slices_kwargs={"seed": 0}).any():
         return found | {"note": "is flat"}
-    corrected, estimate = correct_motion(
-        astype(recording, "float32"), preset="kilosort_like", output_motion_info=True
+    # A short shank has no room for several windows. Without peaks the estimate fails, which is seen below.
+    options = {"rigid": bool(np.ptp(recording.get_channel_locations()[:, 1]) < _RIGID_BELOW)}
+    drift, estimate = compute_motion(
+        recording, "kilosort_like", estimate_motion_kwargs=options, output_motion_info=True, raise_error=False
     )
-    peaks, drift = estimate["peaks"], estimate["motion"]
+    peaks = estimate["peaks"]
     if len(peaks) < _LEAST_PEAKS:
         return found | {"note": "has no spikes"}
     sample = slice(None, None, -(-len(peaks) // _PEAKS_KEPT))
@@ -74,7 +78,10 @@ def sort_shank(shank: Any, folder: Path, sorter: str, settings: dict[str, Any], 
     found["peaks"] = np.column_stack(
         [peaks["sample_index"][sample], estimate["peak_locations"]["y"][sample], microvolts]
     )
-    if motion and drift is not None:
+    if motion and drift is None:
+        raise TrialwiseError("The drift of a shank could not be estimated. Sort with --no-motion.")
+    if motion:
+        corrected = interpolate_motion(astype(recording, "float32"), drift, border_mode="force_extrapolate")
         samples = (drift.temporal_bins_s[0] - recording.get_start_time()) * recording.sampling_frequency
         found["motion"] = np.column_stack([samples, drift.displacement[0].mean(axis=1)])
         recording = astype(corrected, "int16", round=True).save(folder=folder / "corrected")
@@ -141,17 +148,14 @@ def _tables(
     parts: dict[str, list[pd.DataFrame]] = {"pipeline": [], "peaks": [], "motion": []}
     for (device, shank), own in found.items():
         labels, bad = {"probe": device, "shank": shank}, np.asarray(own.get("bad_channels", [])).tolist()
-        row = {
-            "bad_channels": json.dumps(bad),
-            "note": str(own.get("note", "")),
-            "parameters": json.dumps(steps, default=str),
-        }
-        parts["pipeline"].append(pd.DataFrame([labels | row]))
+        row = {"bad_channels": bad, "note": str(own.get("note", ""))} | steps
+        values = [json.dumps(value, default=str) for value in row.values()]
+        parts["pipeline"].append(pd.DataFrame(labels | {"parameter": list(row), "value": values}))
         for name, columns in (("peaks", ["depth", "amplitude"]), ("motion", ["displacement"])):
             if name in own:
-                values = dict(zip(columns, own[name][:, 1:].T.astype(np.float32), strict=True))
+                found_at = dict(zip(columns, own[name][:, 1:].T.astype(np.float32), strict=True))
                 parts[name].append(
-                    pd.DataFrame(labels | {"time": streams[device].seconds(own[name][:, 0])} | values)
+                    pd.DataFrame(labels | {"time": streams[device].seconds(own[name][:, 0])} | found_at)
                 )
     return {name: pd.concat(own, ignore_index=True) for name, own in parts.items() if own}
 
@@ -210,7 +214,10 @@ def sort(
             "sorter_version": sorter_dict[sorter].get_sorter_version(),
             "spikeinterface": version("spikeinterface"),
         }
-        steps["settings"] = sorter_dict[sorter].default_params() | settings
+        steps |= {
+            f"{sorter}.{name}": value
+            for name, value in (sorter_dict[sorter].default_params() | settings).items()
+        }
         key = hashlib.sha256(
             json.dumps([session.provenance["raw_identifier"], steps], default=str).encode()
         ).hexdigest()[:12]

@@ -20,7 +20,7 @@ from .quality import included
 from .traces import Stream
 
 _TABLES = {
-    "pipeline": "Each shank's steps, with their parameters as JSON.",
+    "pipeline": "Each shank's parameters, with their values as JSON.",
     "peaks": "A sample of the peaks before motion correction: seconds, micrometres along the probe, microvolts.",
     "motion": "The estimated drift in micrometres, as the mean over each shank.",
 }

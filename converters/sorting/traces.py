@@ -84,7 +84,8 @@ def streams_of(session: Session) -> dict[str, Stream]:
             "two files together."
         )
     with raw:
-        sites, series = hdf.table(raw.file.get(ELECTRODES), skip=["group"]), {}
+        sites = hdf.table(raw.file.get(ELECTRODES), skip=["group"])
+        series: dict[str, list[Any]] = {}
         for group in hdf.find_type(raw.file, "ElectricalSeries"):
             device = sites["group_name"].iloc[group["electrodes"][0]]
             if group.name.rpartition("/")[2].startswith(f"{device}_ap"):

@@ -11,8 +11,8 @@ import numpy as np
 from .variants import Parameter
 
 PARAMETERS = (
-    *(Parameter(f"sigma_{side}", 0.005, 10, (0.03, 0.6), log_offset=0) for side in ("left", "right")),
-    *(Parameter(f"epsilon_{side}", 0, 1, (0.01, 0.3), log_offset=0.02) for side in ("left", "right")),
+    *(Parameter(f"sigma_{side}", 0.005, 10, (0.01, 0.6), log_offset=0) for side in ("left", "right")),
+    *(Parameter(f"epsilon_{side}", 0, 1, (0.02, 0.95), log_offset=0.02) for side in ("left", "right")),
 )
 LAPSE = 1e-4
 #: Priors count as at most this far from even, in log odds.
@@ -22,7 +22,8 @@ _X = np.sinh(2 * np.linspace(-1, 1, 401)) / np.sinh(2)
 _WIDTHS = np.diff(_X)
 _WEIGHTS = np.r_[_WIDTHS, 0] / 2 + np.r_[0, _WIDTHS] / 2
 _MAX_RATIO, _STEP, _NODES = 10.0, 0.02, 1020
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "reassoc", "nsz"}, error_model="numpy")
+# With fastmath, a process that has just compiled this would round otherwise than one that loads it.
+_compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 @numba.njit(inline="always")

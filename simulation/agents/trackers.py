@@ -86,7 +86,7 @@ def change_point(history: History, p_low: float, p_high: float, tau: float, r_mi
 
 
 @_compiled
-def exponential(
+def _exponential(
     events: np.ndarray, first: np.ndarray, tau: float, alpha: float, beta: float, lag: int
 ) -> np.ndarray:
     """Decaying counts of left and right events up to `lag` trials back, with pseudo-counts."""
@@ -121,7 +121,15 @@ CHANGE_POINT = Tracker(
         Parameter("r_min", 1, MAX_RUN, (1, 40), 20, log_offset=0),
     ],
 )
-STIMULI = Tracker(lambda history, *values: exponential(history.side, history.first, *values, 1), _COUNTS)
-ACTIONS = Tracker(lambda history, *values: exponential(history.choice, history.first, *values, 1), _COUNTS)
+
+
+def _counting(events: str, lag: int) -> Tracker:
+    def priors(history: History, tau: float, alpha: float, beta: float) -> np.ndarray:
+        return _exponential(getattr(history, events), history.first, tau, alpha, beta, lag)
+
+    return Tracker(priors, _COUNTS)
+
+
+STIMULI, ACTIONS = _counting("side", 1), _counting("choice", 1)
 #: The variant in the code of Noel et al., whose count includes the stimulus that is about to be judged.
-WITH_CURRENT = Tracker(lambda history, *values: exponential(history.side, history.first, *values, 0), _COUNTS)
+WITH_CURRENT = _counting("side", 0)

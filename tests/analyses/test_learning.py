@@ -200,7 +200,7 @@ def test_curves_and_repeats_equal_a_count_by_hand(agents):
     np.testing.assert_allclose(result.table.rewarded, expected)
     assert (
         result.tables["sessions"]["repeat"].item()
-        == trials.rewarded[trials.trial_type == trials.trial_type.shift()].mean()
+        == trials.rewarded[(trials.trial_type == trials.trial_type.shift()) & (number < 200)].mean()
     )
 
 

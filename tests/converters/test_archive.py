@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from archive import DANDISET, KEY, Archive
 from dandi.download import download
-from dandi.organize import organize
+from dandi.organize import FileOperationMode, organize
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -73,7 +73,10 @@ def test_a_sibling_is_found_after_dandis_own_renaming(folder, tmp_path):
     (tmp_path / "set").mkdir()
     (tmp_path / "set/dandiset.yaml").write_text(f"identifier: '{DANDISET}'\n")
     organize(
-        [str(path) for path in folder.glob("session*")], str(tmp_path / "set"), files_mode="copy", jobs=1
+        [str(path) for path in folder.glob("session*")],
+        str(tmp_path / "set"),
+        files_mode=FileOperationMode.COPY,
+        jobs=1,
     )
     (path,) = tw.cohort.local_paths([tmp_path / "set"])
     assert "imec0_ap" in tw.open(path).raw.summary()["series"]
@@ -166,7 +169,7 @@ def test_a_remote_session_gives_only_what_is_asked_for(archive, cli, tmp_path):
     archive.blobs["again.nwb"], archive.sent = path.read_bytes(), 0
     assert json.loads(cli("info", f"{archive.root}/blobs/again.nwb", "--json")[1])["n_units"] == 500
     assert archive.sent < 2e6
-    assert cli("check", url)[0] == 0
+    assert cli("check", url)[1].splitlines()[1:] == cli("check", tmp_path / "n.nwb")[1].splitlines()[1:]
     assert "cannot be changed" in cli("analyze", "psth", url, "--save")[1]
     assert "404" in cli("info", f"{archive.root}/nothing.nwb")[1]
     archive.ranges = False

@@ -90,8 +90,14 @@ def test_accuracy_equals_a_direct_run_and_the_response_is_on_time(recorded, sort
         assert table.time[table.rate.idxmax()] == pytest.approx(ground_truth.LATENCY + 0.02)
         assert 0 < session.units.included.sum() == analyses.psth(session).table.unit.nunique()
         assert 30e-6 < np.median(np.abs(session.file["units/waveform_mean"]).max(axis=1)) < 1e-3
-        steps = json.loads(session.nwb.processing["ecephys"]["pipeline"].to_dataframe().parameters[0])
-        assert (steps["high_pass"], steps["settings"]["do_correction"]) == (400, False)
+        steps = (
+            session.nwb.processing["ecephys"]["pipeline"]
+            .to_dataframe()
+            .query("shank == 0")
+            .set_index("parameter")
+            .value
+        )
+        assert steps[["high_pass", "kilosort4.do_correction"]].map(json.loads).tolist() == [400, False]
         assert len(analyses.unit_quality(session).plot().axes) >= 7
     assert grave_findings(sorted_folder / "m.nwb") == {}
 
