@@ -203,7 +203,7 @@ def _draw_time(result: Result, figure: "Figure") -> None:
             ]
             draw_image(
                 axes,
-                (sum(alike) / len(alike)).T,
+                sum(alike[1:], alike[0]).T / len(alike),
                 "Share of bins" * (axes is row[-1]),
                 vmin=0,
                 vmax=1,

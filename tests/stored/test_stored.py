@@ -28,7 +28,7 @@ def test_every_type_is_there_and_reads_in_pynwb(stored):
     for path in stored.iterdir():
         with tw.open(path) as session:
             for item in session.nwb.objects.values():
-                found.add(item.neurodata_type)
+                found.add(getattr(item, "neurodata_type", None))
                 assert not hasattr(item, "colnames") or len(item.to_dataframe(index=True)) == len(item)
             assert list(session.trials)[: len(session.nwb.trials.colnames)] == list(
                 session.nwb.trials.colnames
