@@ -12,7 +12,7 @@ from trialwise import analyses, simulation
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         folder, seconds = Path(temporary), {}
-        path = session(folder, 20, 661)
+        path = session(folder, 30, 661)
         for count in (1, 2):
             with LocalCluster(
                 n_workers=count, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
@@ -26,5 +26,5 @@ if __name__ == "__main__":
                 middle = time.perf_counter()
                 simulation.train("tdnms", folder / str(count), seeds=2, blocks=150, **far)
                 seconds[count] = middle - start, time.perf_counter() - middle
-        for name, one, two in zip(("gam, 20 units", "train, 2 networks"), *seconds.values(), strict=True):
+        for name, one, two in zip(("gam, 30 units", "train, 2 networks"), *seconds.values(), strict=True):
             print(f"{name}: one worker {one:.1f} s, two {two:.1f} s: {one / two:.2f}x")

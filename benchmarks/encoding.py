@@ -1,5 +1,6 @@
-"""The additive model against mgcv::bam, at the size of Noel et al. and at two others. Needs Rscript with mgcv."""
+"""The additive model against mgcv::bam, at the size of Noel et al. and at two others. Needs R, mgcv and OpenBLAS."""
 
+import os
 import subprocess
 import tempfile
 import time
@@ -20,9 +21,11 @@ sizes <- scan(file.path(folder, "sizes"), quiet = TRUE); n <- sizes[1]; sizes <-
 X <- matrix(load("x", n * p), n, p); roughness <- load("roughness", p)
 data <- list(y = load("y", n)); penalties <- list(); ends <- cumsum(sizes)
 for (i in seq_along(sizes)) {
-  own <- (ends[i] - sizes[i] + 1):ends[i]; name <- paste0("x", i); data[[name]] <- X[, own, drop = FALSE]
-  parts <- list(diag(roughness[own], sizes[i]), diag(1 * (roughness[own] == 0), sizes[i]))
-  penalties[[name]] <- Filter(function(part) any(part > 0), parts)
+  own <- (ends[i] - sizes[i] + 1):ends[i]
+  for (part in split(own, roughness[own] > 0)) {
+    name <- paste0("x", part[1]); data[[name]] <- X[, part, drop = FALSE]
+    penalties[[name]] <- list(diag(ifelse(roughness[part] > 0, roughness[part], 1), length(part)))
+  }
 }
 rm(X)
 seconds <- system.time(model <- bam(reformulate(names(penalties), "y"), poisson, data, paraPen = penalties))[3]
@@ -83,7 +86,12 @@ def bam(own: units.Region, folder: Path) -> tuple[float, float]:
     np.savetxt(folder / "sizes", [y.size, *(len(term.roughness) for term in design.terms)], "%d")
     (folder / "bam.R").write_text(BAM)
     seconds = float(
-        subprocess.run(["Rscript", folder / "bam.R", folder], capture_output=True, check=True).stdout
+        subprocess.run(
+            ["Rscript", folder / "bam.R", folder],
+            stdout=subprocess.PIPE,
+            check=True,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        ).stdout
     )
     ours = fit.fit_poisson(design, y.astype(float), own.fitted).predictor.ravel()
     return seconds, float(np.sqrt(np.mean((ours - np.fromfile(folder / "eta", np.float32)) ** 2)))

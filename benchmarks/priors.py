@@ -39,8 +39,9 @@ def bads(cost, model: Observer) -> tuple[float, np.ndarray]:
     logged = np.array([own.log_offset == 0 for own in parameters])
     rooted = np.array([own.name in ("alpha", "beta") for own in parameters])
     limits = np.array([(own.low, own.high, *own.plausible) for own in parameters]).T
-    limits[2] = np.maximum(limits[2], limits[0] * 2)
     limits = np.where(logged, np.log(limits.clip(1e-9)), np.where(rooted, np.sqrt(limits), limits))
+    margin = (limits[1] - limits[0]) / 500
+    limits[2:] = limits[2:].clip(limits[0] + margin, limits[1] - margin)
 
     def values(x: np.ndarray) -> np.ndarray:
         return np.where(logged, np.exp(x), np.where(rooted, x**2, x))

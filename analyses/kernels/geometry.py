@@ -11,28 +11,32 @@ from trialwise.work import in_threads, n_workers
 _BLOCK = 320
 
 
-def _distance_factors(values: np.ndarray, offset: float) -> tuple[np.ndarray, np.ndarray]:
-    """Two matrices whose product is the squared distance between rows, plus `offset`."""
-    centred = (values - values.mean(axis=0, dtype=float).astype(values.dtype)).astype(np.float32)
-    norms, ones = np.einsum("ij,ij->i", centred, centred)[:, None], np.ones((len(values), 1), np.float32)
-    return np.hstack([centred, norms + np.float32(offset), ones]), np.hstack([-2 * centred, ones, norms])
+def _with_norms(values: np.ndarray) -> np.ndarray:
+    """Each row centred, followed by 1 and by its squared norm."""
+    rows = np.ones((len(values), values.shape[1] + 2), np.float32)
+    centred = np.subtract(values, values.mean(axis=0, dtype=float), out=rows[:, :-2])
+    rows[:, -1] = np.einsum("ij,ij->i", centred, centred)
+    return rows
+
+
+def _partner(rows: np.ndarray, offset: float) -> np.ndarray:
+    """What multiplies rows of `_with_norms` into their squared distances from these, plus `offset`."""
+    return np.hstack([-2 * rows[:, :-2], rows[:, -1:] + np.float32(offset), rows[:, -2:-1]])
 
 
 def tangling(states: np.ndarray, velocities: np.ndarray, epsilon: float) -> np.ndarray:
     """Q(t), the largest |v(t) - v(u)|² / (|x(t) - x(u)|² + epsilon) over all u (Russo et al. 2018)."""
-    (x_left, x_right), (v_left, v_right) = (
-        _distance_factors(states, epsilon),
-        _distance_factors(velocities, 0),
-    )
+    x, v = _with_norms(states), _with_norms(velocities)
     blocks, count = [slice(first, first + _BLOCK) for first in range(0, len(states), _BLOCK)], n_workers(None)
 
     def scan(worker: int) -> np.ndarray:
         best = np.zeros(len(states), np.float32)
         for index in range(worker, len(blocks), count):
             rows = blocks[index]
+            x_rows, v_rows = _partner(x[rows], epsilon), _partner(v[rows], 0)
             for columns in blocks[index:]:
-                ratios = v_left[rows] @ v_right[columns].T
-                ratios /= x_left[rows] @ x_right[columns].T
+                ratios = v_rows @ v[columns].T
+                ratios /= x_rows @ x[columns].T
                 np.maximum(best[rows], ratios.max(axis=1), out=best[rows])
                 np.maximum(best[columns], ratios.max(axis=0), out=best[columns])
         return best

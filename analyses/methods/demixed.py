@@ -234,7 +234,7 @@ def _draw(result: Result, figure: "Figure") -> None:
     shares, *shown = panels(figure, 1 + ("area" in table) + len(firsts))
     draw_points(shares, table, "part", "variance", palette)
     shares.plot(table.groupby("part", sort=False)["null"].mean().to_numpy(), "_", color="grey", ms=24)
-    shares.set(ylabel="Share of variance; null in grey", ylim=(0, None))
+    shares.set(ylabel="Share of variance", title="The null is grey", ylim=(0, None))
     if "area" in table:
         draw_points(
             axes := shown.pop(0), table[table["part"] == table["part"].iloc[1]], "area", "variance", palette

@@ -209,8 +209,10 @@ def _draw(result: Result, figure: "Figure") -> None:
     counting = [
         name for name in ranked if "alpha" in table and table.loc[table["model"] == name, "alpha"].max() > 0
     ]
-    behind, shares, *rest = panels(figure, 2 + 2 * bool(ranked) + 2 * bool(counting), height=2.8)
-    draw_comparison(behind, shares, summary, result.parameters["group"])
+    compared = summary["model"].nunique() > 1 or not ranked
+    rest = panels(figure, 2 * (compared + bool(ranked) + bool(counting)), height=2.8)
+    if compared:
+        draw_comparison(rest.pop(0), rest.pop(0), summary, result.parameters["group"])
     if ranked:
         rest[0].plot(example["prior"].to_numpy(), color="k", linewidth=1, label="imposed")
         rest[0].plot(example[ranked[0]].to_numpy(), color="grey", linewidth=1, label=ranked[0])

@@ -259,7 +259,9 @@ def tangling(
         flat, later = states.reshape(-1, states.shape[2]), np.flatnonzero(known)
         scale = epsilon * np.einsum("ij,ij->i", flat, flat).mean(dtype=float)
         q = np.full(known.shape, np.nan)
-        q[known] = geometry.tangling(flat[later], (flat[later] - flat[later - 1]) / prepare.bin_size, scale)
+        flat = np.subtract(flat, flat.mean(axis=0, dtype=float), out=np.empty(flat.shape, np.float32))
+        velocities, flat = (flat[later] - flat[later - 1]) / prepare.bin_size, flat[later]
+        q[known] = geometry.tangling(flat, velocities, scale)
         rows.append(
             own.labels
             | {

@@ -103,7 +103,7 @@ def _curated(folder: Path, stream: Stream, old: Sorting, marks: dict) -> Sorting
         channels.sampling_frequency,
         "int16",
         channels.get_num_channels(),
-        marks["channels"],
+        channel_ids=marks["channels"],
     )
     channels.copy_metadata(traces)
     traces.set_dummy_probe_from_locations(channels.get_channel_locations())

@@ -258,11 +258,17 @@ def test_real_units(tmp_path):
         DATA / "ibl/steinmetz/session1.npz", tmp_path, sex="U", age="unknown", timezone="UTC"
     ).written
     curves = analyses.gam(
-        path, terms=["kernel(start_time, by=contrast_right, window=0:0.4)"], select="region=VISp", jobs=1
+        path, terms=["kernel(start_time, by=contrast_left, window=0:0.4)"], select="region=VISp", jobs=1
     ).tables["curves"]
-    driven = curves.groupby("term").value.mean()
-    assert driven["start_time[contrast_right=1]"] > driven["start_time[contrast_right=0]"]
-    assert analyses.dpca(path, factors="contrast_right", select="region=VISp").table.p[1] < 0.01
+    means = curves.pivot_table("value", "unit", "term").dropna()
+    source = np.load(DATA / "ibl/steinmetz/session1.npz")
+    counts = source["spks"].sum(axis=2)[:, means.index]
+    high, none = (counts[source["contrast_left"] == contrast].mean(axis=0) for contrast in (1, 0))
+    fitted = means["start_time[contrast_left=1]"] - means["start_time[contrast_left=0]"]
+    busy = np.minimum(high, none) > 1
+    assert busy.sum() > 40
+    assert np.corrcoef(fitted[busy], np.log(high[busy] / none[busy]))[0, 1] > 0.7
+    assert analyses.dpca(path, factors="contrast_left", select="region=VISp").table.p[1] < 0.01
 
 
 def test_regions_come_from_a_channel_table(rig_nwb, cli, tmp_path):

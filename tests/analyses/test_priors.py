@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from plain_models import change_point_priors, exponential_priors, left_chances
+from scipy.special import expit, logit
 
 import trialwise as tw
 from support import DATA, grave_findings, needs_data
@@ -86,10 +87,14 @@ def test_trackers_equal_plain_numpy_and_restart_with_each_session(n_trials, seed
 def test_the_chance_of_left_equals_a_fine_grid(seed):
     trials, model = drawn(300, seed), Observer.named("exp_bias")
     values = plausible(model, seed)
-    expected = left_chances(trials.levels[trials.level_of], model.priors(trials, values), *values[:4], 20_001)
-    # Where the likelihood ratio is flat the exact chance jumps, which the model smooths over 0.02 in log odds.
-    assert np.median(np.abs(model.chances(trials, values) - expected)) < 5e-4
-    assert np.abs(model.chances(trials, values) - expected).mean() < 3e-3
+    odds, chances = logit(model.priors(trials, values)), model.chances(trials, values)
+    low, exact, high = (
+        left_chances(trials.levels[trials.level_of], expit(odds + shift), *values[:4], 20_001)
+        for shift in (-0.06, 0, 0.06)
+    )
+    assert np.median(np.abs(chances - exact)) < 5e-4
+    # Where the likelihood ratio is flat the exact chance jumps. The model's smoothing reaches 0.06 in log odds.
+    assert ((low - 3e-3 < chances) & (chances < high + 3e-3)).all()
 
 
 @given(st.sampled_from(list(observer.MODELS)), st.integers(0, 999))
@@ -98,9 +103,19 @@ def test_the_gradient_equals_finite_differences(name, seed):
     values = plausible(model, seed)
     slopes = model.cost(trials, values)
     for index in np.flatnonzero(model.variant.free):
-        step = 1e-8 * np.eye(len(values))[index]
-        up, down = (model.cost(trials, model.variant.complete(values + sign * step))[-1] for sign in (1, -1))
-        assert slopes[index] == pytest.approx((up - down) / 2e-8, rel=0.01, abs=0.02)
+        # A long step can straddle a kink, and a short one drowns in rounding where a choice is all but impossible.
+        differences = [
+            sum(
+                sign
+                * model.cost(
+                    trials, model.variant.complete(values + sign * step * np.eye(len(values))[index])
+                )[-1]
+                for sign in (1, -1)
+            )
+            / (2 * step)
+            for step in (1e-6, 1e-8)
+        ]
+        assert pytest.approx(slopes[index], rel=0.01, abs=0.02) in differences
 
 
 @given(st.sampled_from(list(observer.MODELS)), st.integers(0, 149), st.integers(0, 999))

@@ -71,7 +71,7 @@ def test_the_report_is_self_contained_and_says_what_it_left_out(rig, rig_nwb, tm
     converted(rig.log, tmp_path).close()
     page = analyses.report([rig_nwb, tmp_path / "out.nwb"], tmp_path / "report.html").read_text()
     assert len(re.findall(r'src="data:image/png', page)) == page.count("src=") >= 2
-    assert "href=" not in page
+    assert page.count("href=") == page.count('href="#')
     assert "has no units" in page.partition("Left out")[2]
 
 

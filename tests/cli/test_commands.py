@@ -19,7 +19,7 @@ def test_help_imports_no_numerical_library(arguments):
 
 def test_the_demo_runs_and_does_not_replace_its_files_unasked(cli, tmp_path):
     status, printed = cli("demo", tmp_path)
-    assert (status, printed.count("ready for DANDI (0 warnings")) == (0, 2), printed
+    assert (status, printed.count("ready for DANDI (0 warnings")) == (0, 3), printed
     assert "data:image/png" in (tmp_path / "report.html").read_text()
     assert cli("demo", tmp_path)[0] == 1
 
