@@ -124,6 +124,7 @@ def fit_observers(
     `parts` of the first, their optima are further starts for it, and never the other way round.
     """
     from trialwise.simulation.agents.observer import MODELS
+    from trialwise.simulation.agents.perception import PARAMETERS
 
     from .kernels.optimize import fit_variants
 
@@ -153,7 +154,9 @@ def fit_observers(
             ).reshape(len(values), -1)
 
         variants = [own.variant for own in family]
-        values, costs = fit_variants(cost, variants, len(sets), starts, seed, screened=_SCREENED)
+        values, costs = fit_variants(
+            cost, variants, len(sets), starts, seed, screened=_SCREENED, redrawn=slice(len(PARAMETERS), None)
+        )
         if parts:
             given = values.swapaxes(0, 1)[None]
             values[:1], costs[:1] = fit_variants(cost, variants, 1, len(sets), seed, given)

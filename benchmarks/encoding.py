@@ -13,7 +13,8 @@ import trialwise as tw
 from trialwise import analyses, simulation
 from trialwise.analyses.encoding import fit, terms, units
 
-# Both get the same columns and penalties, so that the fitted rates can be compared.
+# Both get the same columns and penalties, so that the fitted rates can be compared. At its default tolerance
+# bam can cycle between three fits for minutes, so it gets a looser one.
 BAM = """
 suppressMessages(library(mgcv)); folder <- commandArgs(TRUE)[1]
 load <- function(name, n) readBin(file.path(folder, name), "double", n, size = 4)
@@ -28,7 +29,8 @@ for (i in seq_along(sizes)) {
   }
 }
 rm(X)
-seconds <- system.time(model <- bam(reformulate(names(penalties), "y"), poisson, data, paraPen = penalties))[3]
+formula <- reformulate(names(penalties), "y"); control <- list(epsilon = 1e-3)
+seconds <- system.time(model <- bam(formula, poisson, data, paraPen = penalties, control = control))[3]
 writeBin(as.numeric(model$linear.predictors), file.path(folder, "eta"), size = 4); cat(seconds)
 """
 OBSERVER = {"sigma_left": 0.1, "sigma_right": 0.1, "epsilon_left": 0.05, "epsilon_right": 0.05, "tau": 8}

@@ -18,6 +18,8 @@ _compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
 _MAX_CALLS, _TOLERANCE = 400, 1e-6
 #: On a surface that is rugged enough to need screening, so many more starts lie near the best point so far.
 _HOPS = 4
+#: Where in their plausible ranges redrawn parameters start.
+_REDRAWS = (0.0, 0.5, 1.0)
 # The columns of a problem's state.
 _VALUE, _SIZE, _STEPS, _QUIET = range(4)
 
@@ -231,12 +233,14 @@ def fit_variants(
     seed: int,
     given: np.ndarray | None = None,
     screened: int = 1,
+    redrawn: slice = slice(0),
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best values (set, variant, parameter) and costs of variants of one model, on each of several data sets.
 
     Each start is the best of `screened` points of one Latin hypercube, unless starts are `given` (set, variant, start,
     parameter). A fit is then restarted from its own optimum and from that of any variant within it that did better, so
-    that none ends worse than one it contains.
+    that none ends worse than one it contains. The `redrawn` parameters have local optima of their own, and get further
+    starts with the others at their best.
     """
     search, rng, n = _Search(variants, cost), np.random.default_rng(seed), len(variants[0].parameters)
     (low, high), count = search.inward(search.plausible), n_starts * screened
@@ -250,8 +254,12 @@ def fit_variants(
     best = _lowest(costs, n_starts)
     values, costs = values[best].reshape(n_sets, -1, n), costs[best].reshape(n_sets, -1)
     sets, kinds = np.indices(costs.shape).reshape(2, -1)
-    for _ in range(_HOPS * (screened > 1)):
-        near = search.inward(values.reshape(-1, n)) + 0.5 * rng.standard_normal(n)
+    for hop in [*_REDRAWS * bool(low[redrawn].size), *[None] * _HOPS * (screened > 1)]:
+        near = search.inward(values.reshape(-1, n))
+        if hop is None:
+            near += 0.5 * rng.standard_normal(n)
+        else:
+            near[:, redrawn] = (low + hop * (high - low))[redrawn]
         found, reached = (own.reshape(n_sets, len(variants), -1) for own in search.run(near, sets, kinds))
         values, costs = np.where(reached < costs[..., None], found, values), np.fmin(costs, reached[..., 0])
     due = np.ones(costs.shape, dtype=bool)
