@@ -2,6 +2,7 @@
 
 from importlib.resources import files
 
+import ndx_structured_behavior  # noqa: F401 - loads the namespace that ours includes
 from pynwb import get_class, load_namespaces
 
 from .session import NAMESPACE

@@ -8,4 +8,7 @@ namespaces:
   - The trialwise issue tracker
   schema:
   - namespace: core
+  # A file is validated against one extension at a time, so this one must know every table that a file refers to.
+  - namespace: ndx-structured-behavior
+    neurodata_types: [StatesTable, StateTypesTable, TaskArgumentsTable]
   - source: ndx-curriculum.extensions.yaml

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTableRegion
+from ndx_structured_behavior import StatesTable, StateTypesTable, TaskArgumentsTable
 from pynwb import NWBFile, ProcessingModule, TimeSeries
 from pynwb.event import DurationVectorData, EventsTable, TimestampVectorData
 
@@ -63,9 +64,6 @@ def add_trials(nwbfile: NWBFile, log: Log, task: Task | None) -> None:
 
 
 def add_states(nwbfile: NWBFile, log: Log) -> None:
-    # Imported late: every extension that is loaded gets copied into each file written.
-    from ndx_structured_behavior import StatesTable, StateTypesTable
-
     names = pd.Index(dict.fromkeys([*log.state_names, *log.states["state"].unique()]))
     types = StateTypesTable(
         description="The states of the rig.",
@@ -84,8 +82,6 @@ def add_states(nwbfile: NWBFile, log: Log) -> None:
 
 
 def add_settings(nwbfile: NWBFile, settings: dict[str, Any]) -> None:
-    from ndx_structured_behavior import TaskArgumentsTable
-
     frame = pd.DataFrame(
         {
             "argument_name": list(settings),
