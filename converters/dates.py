@@ -32,7 +32,8 @@ def parse_dates(values: Iterable[object]) -> list[datetime | date]:
                 parse(text, default=default, dayfirst=day_first and bool(_NUMERIC.match(text)))
                 for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
             )
-        except (ValueError, OverflowError):
+            first.utcoffset()  # raises for an offset of a day or more
+        except (ValueError, ArithmeticError):
             raise ValueError(f"'{text}' is not a date; write it as YYYY-MM-DD") from None
         if first != second:
             raise ValueError(f"'{text}' lacks a year, a month or a day; write it as YYYY-MM-DD")

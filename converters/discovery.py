@@ -24,6 +24,7 @@ from .readers import (
     spikeglx,
     trial_table,
 )
+from .readers.fields import distinct_names
 from .records import Log, NotALog
 
 _HEAD_BYTES = 16_384
@@ -86,7 +87,9 @@ class LogFile:
 
     def read(self, config: Config) -> list[Log]:
         with reading(self.path, f"a {self.reader} log"):
-            return readers()[self.reader].read(self.path, config, self.named)
+            logs = readers()[self.reader].read(self.path, config, self.named)
+            distinct_names((log.events["event"].unique() for log in logs), "events")
+            return logs
 
 
 @dataclass

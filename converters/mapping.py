@@ -153,6 +153,7 @@ def apply_mapping(log: Log, behavior: Behavior, task: Task | None) -> Log:
     """The log with its shared columns filled in and its events renamed. No column of the source is lost."""
     if behavior.trial_start and log.trials.empty:
         log = _cut_into_trials(log, behavior.trial_start)
+    log.verify()
     log = _extended(log, behavior.from_first_trial)
     shared, trials, mapped = (*_TEXT, "stimulus", "rewarded", "block", "prior"), log.trials, {}
     for name, rule in behavior.columns.items():

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from trialwise.errors import TrialwiseError
+from trialwise.hdf import MAX_SECONDS
 from trialwise.task import Task
 
 
@@ -122,6 +123,24 @@ class Log:
             and times.dtype.kind in "iuf"
             and times.between(starts - slack, stops + slack).sum() > 0.9 * times.count()
         ]
+
+    def verify(self) -> None:
+        """Refuse times that no session can have."""
+        for what, table in (("trial", self.trials), ("state visit", self.states), ("event", self.events)):
+            names = ("timestamp",) * 2 if what == "event" else ("start_time", "stop_time")
+            starts, stops = (table[name].to_numpy() for name in names)
+            if len(table) and not {starts.dtype.kind, stops.dtype.kind} <= set("iuf"):
+                raise TrialwiseError(
+                    f"{self.paths[0]}: the times of its {what}s are not numbers. Correct them."
+                )
+            wrong = ~(np.abs(starts) <= MAX_SECONDS) | (stops < starts) | (stops > MAX_SECONDS)
+            if wrong.any():
+                row = wrong.argmax()
+                raise TrialwiseError(
+                    f"{self.paths[0]}: {what} {row + 1} runs from {starts[row]:g} to {stops[row]:g} s. Times "
+                    "must rise, "
+                    "in seconds within a year of the session's start. Correct it, or the unit of the times."
+                )
 
     def retimed(self, clock: Any) -> "Log":
         """A copy with every time passed through the function `clock`."""

@@ -9,19 +9,19 @@ import numpy as np
 
 from . import hdf
 
-MAX_ARRAY_BYTES = 8_000_000_000
+MAX_ARRAY_BYTES = hdf.MAX_BYTES
 MAX_ARRAYS = 10_000
 
 
-def _refuse_excess(sizes: list[int]) -> None:
-    if sum(sizes) > MAX_ARRAY_BYTES or len(sizes) > MAX_ARRAYS:
+def _refuse_excess(n_bytes: int = 0, n_arrays: int = 0) -> None:
+    if n_bytes > MAX_ARRAY_BYTES or n_arrays > MAX_ARRAYS:
         raise ValueError(f"it holds over {MAX_ARRAYS:,} arrays or {MAX_ARRAY_BYTES:,} bytes")
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:
     archive = zipfile.ZipFile(path)
     try:
-        _refuse_excess([member.file_size for member in archive.infolist()])
+        _refuse_excess(sum(member.file_size for member in archive.infolist()), len(archive.infolist()))
     except ValueError:
         archive.close()
         raise
@@ -44,17 +44,21 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def read_hdf5(source: Path | IO[bytes]) -> dict[str, np.ndarray]:
-    """Every dataset that the file itself stores, by its path, and the root's attributes."""
+def datasets_of(file: h5py.File) -> dict[str, h5py.Dataset]:
+    """Every dataset by its path, unless they are too large or draw on other files."""
     found: dict[str, h5py.Dataset] = {}
+    file.visititems(lambda name, node: found.update({name: node}) if isinstance(node, h5py.Dataset) else None)
+    if outside := [name for name, data in found.items() if data.external or data.is_virtual]:
+        raise ValueError(f"'{outside[0]}' is stored in another file; copy it into this one")
+    _refuse_excess(n_bytes=sum(data.nbytes for data in found.values() if data.size))
+    return found
+
+
+def read_hdf5(source: Path | IO[bytes]) -> dict[str, np.ndarray]:
+    """Every dataset that holds anything, by its path, and the root's attributes."""
     with h5py.File(source, "r") as file:
-        file.visititems(
-            lambda name, node: found.update({name: node}) if isinstance(node, h5py.Dataset) else None
-        )
-        own = {
-            name: data for name, data in found.items() if data.size and not (data.external or data.is_virtual)
-        }
-        _refuse_excess([data.nbytes for data in own.values()])
+        own = {name: data for name, data in datasets_of(file).items() if data.size}
+        _refuse_excess(n_arrays=len(own))
         return {name: np.asarray(hdf.plain(value)) for name, value in file.attrs.items()} | {
             name: hdf.values(data) if data.shape else np.asarray(hdf.plain(data[()]))
             for name, data in own.items()

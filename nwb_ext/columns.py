@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from hdmf.common import DynamicTable, ElementIdentifiers, VectorData, VectorIndex
 
-_YEAR = 365 * 86_400
+from .hdf import MAX_SECONDS
+
 # HDF5 attributes and members of a table, and columns to which NWB gives a meaning of its own.
 _RESERVED = {
     "id", "name", "description", "colnames", "columns", "namespace", "neurodata_type", "object_id",
@@ -46,7 +47,7 @@ def _plain(values: pd.Series) -> np.ndarray:
 
 
 def _not_session_times(data: np.ndarray) -> bool:
-    return data.dtype == object or bool(np.any(np.abs(data[np.isfinite(data)]) > _YEAR))
+    return data.dtype == object or bool(np.any(np.abs(data[np.isfinite(data)]) > MAX_SECONDS))
 
 
 def to_columns(frame: pd.DataFrame, descriptions: Mapping[str, str]) -> list[VectorData]:

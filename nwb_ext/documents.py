@@ -12,12 +12,16 @@ from .errors import TrialwiseError, bullets, listing, reading
 MAX_BYTES = 2_000_000
 MAX_VALUES = 500_000
 MAX_DEPTH = 20
+#: An alias of a long text counts as one value for each so many characters.
+_TEXT_PER_VALUE = 100
 
 
 class Model(BaseModel):
     """A section of a document. Keys match in any letter case, and unknown ones are refused."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -62,9 +66,11 @@ def _refuse_excess(content: bytes) -> None:
     sizes: dict[str | None, int] = {}
     opened: list[tuple[str | None, int]] = []
     total = 0
-    for event in yaml.parse(content, _TextLoader):
+    for event in yaml.parse(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
         total += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if isinstance(event, yaml.CollectionStartEvent):
+        if isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // _TEXT_PER_VALUE
+        elif isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, total))
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, start = opened.pop()

@@ -7,6 +7,11 @@ import h5py
 import numpy as np
 import pandas as pd
 
+#: The most that is read into memory from one array, or from one file of arrays.
+MAX_BYTES = 8_000_000_000
+#: How far from its zero a time on a session's clock can be.
+MAX_SECONDS = 365 * 86_400
+
 
 def plain(value: Any) -> Any:
     """An HDF5 scalar as a Python value."""
@@ -37,6 +42,8 @@ def attributes(group: h5py.Group | None) -> dict[str, Any]:
 def values(dataset: h5py.Dataset) -> np.ndarray:
     """A whole dataset, with text decoded and each object reference replaced by its target's name."""
     dtype = dataset.dtype
+    if dataset.nbytes > MAX_BYTES:
+        raise ValueError(f"{dataset.name} holds over {MAX_BYTES:,} bytes")
     if h5py.check_string_dtype(dtype):
         # Columns repeat a few labels, so each is decoded once.
         codes, labels = pd.factorize(dataset[()].ravel())
@@ -69,7 +76,7 @@ def table(group: h5py.Group | None, skip: Collection[str] = ()) -> pd.DataFrame:
             data = _cells(np.split(data, ends)[: len(ends)])
             index += "_index"
         columns[name] = data
-    return pd.DataFrame(columns, index=pd.Index(group["id"][()], name="id"), copy=False)
+    return pd.DataFrame(columns, index=pd.Index(values(group["id"]), name="id"), copy=False)
 
 
 def find_type(file: h5py.File, neurodata_type: str) -> list[h5py.Group]:

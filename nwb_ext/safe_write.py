@@ -93,6 +93,17 @@ def staged(*paths: Path, overwrite: bool) -> Iterator[list[Path]]:
         raise TrialwiseError(
             f"{paths[-1]}: could not be written ({cause}). No existing file was changed. {fix}, then run again."
         ) from error
+    except (RuntimeError, ValueError) as error:
+        if not re.search("embedded NULL|surrogates not allowed", str(_root(error))):
+            raise
+        raise TrialwiseError(
+            f"{paths[-1]}: a name or text in its sources holds a NUL or a broken character, which NWB cannot store. "
+            "Remove it."
+        ) from error
+
+
+def _root(error: BaseException) -> BaseException:
+    return _root(error.__cause__) if error.__cause__ else error
 
 
 def write_text(path: Path, text: str, *, overwrite: bool) -> None:

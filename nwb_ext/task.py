@@ -2,7 +2,7 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -10,6 +10,7 @@ from .documents import Model, read_yaml, validate
 from .errors import TrialwiseError, listing
 
 NO_CHOICE = "none"
+MAX_BLOCK_TRIALS = 100_000
 
 #: The outcomes that every task shares: whether each counts as correct, and its meaning.
 OUTCOMES = {
@@ -57,8 +58,8 @@ class Block(Model):
 
     kind: Literal["shuffled", "random", "biased"] = "shuffled"
     trials: list[str] = Field(min_length=1)
-    priors: list[float] = []
-    unbiased_trials: int = Field(0, ge=0)
+    priors: list[Annotated[float, Field(ge=0, le=1)]] = []
+    unbiased_trials: int = Field(0, ge=0, le=MAX_BLOCK_TRIALS)
     length_scale: float | None = Field(None, gt=0)
     length_range: tuple[int, int] | None = None
 
@@ -67,6 +68,8 @@ class Block(Model):
         described = len(self.trials) == 2 and self.priors and self.length_scale and self.length_range
         if self.kind == "biased" and not described:
             raise ValueError("a biased block needs two trials, priors, length_scale and length_range")
+        if self.length_range and not 1 <= self.length_range[0] <= self.length_range[1] <= MAX_BLOCK_TRIALS:
+            raise ValueError(f"length_range must rise from 1 or more to at most {MAX_BLOCK_TRIALS:,}")
         return self
 
 

@@ -67,8 +67,8 @@ def _first(value: Any) -> Any:
 
 def _stamp(*texts: Any) -> datetime | None:
     try:
-        return parse_date(" ".join(texts))
-    except (ValueError, TypeError, OverflowError):
+        return parse_date(" ".join(texts), ignoretz=True)
+    except (ValueError, TypeError, ArithmeticError):
         return None
 
 

@@ -13,10 +13,15 @@ import pandas as pd
 
 from trialwise.errors import TrialwiseError, reading
 
+from .fields import MAX_COLUMNS
+
 MAX_TABLE_BYTES = 1_000_000_000
-MAX_COLUMNS = 2_000
+MAX_ROWS = 10_000_000
+MAX_CELLS = 200_000_000
 _SEPARATORS = ",\t;|"
 _ROWS_SNIFFED = 60
+#: Under the longest field that the csv module takes, as a wrong separator makes one field of a row.
+_CHARACTERS_SNIFFED = 130_000
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null", "<na>", "nat"}
 _BOOLEANS = {"true": True, "false": False}
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -26,20 +31,26 @@ def _filled(row: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
+def refuse_excess(n_rows: int, n_cells: int) -> None:
+    if n_rows > MAX_ROWS or n_cells > MAX_CELLS:
+        raise ValueError(f"it has over {MAX_ROWS:,} rows or {MAX_CELLS:,} cells")
+
+
 def split_rows(text: str, separator: str) -> Iterator[list[str]]:
+    refuse_excess(0, text.count(separator))
     return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
 
 
-def text_rows(text: str, limit: int | None = None) -> list[list[str]]:
+def text_rows(text: str) -> list[list[str]]:
     """Split at the separator that gives the most rows of one width above one."""
     text = re.sub(r"\Asep=.\r?\n", "", text)
 
     def regularity(separator: str) -> tuple[int, int]:
-        rows = islice(split_rows(text[:200_000], separator), _ROWS_SNIFFED)
+        rows = islice(split_rows(text[:_CHARACTERS_SNIFFED], separator), _ROWS_SNIFFED)
         widths = Counter(len(row) for row in rows if len(row) > 1)
         return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
-    return list(islice(split_rows(text, max(_SEPARATORS, key=regularity)), limit))
+    return list(split_rows(text, max(_SEPARATORS, key=regularity)))
 
 
 def header_index(rows: list[list[str]]) -> int:
@@ -98,7 +109,8 @@ def to_frame(
         raise TrialwiseError(f"{path}: the table is empty.")
     header = [name.strip() for name in rows[start]]
     if len(header) > MAX_COLUMNS:
-        raise TrialwiseError(f"{path}: the table has over {MAX_COLUMNS} columns. Give one row per record.")
+        raise TrialwiseError(f"{path}: the table has over {MAX_COLUMNS:,} columns. Give one row per record.")
+    refuse_excess(len(rows), len(rows) * len(header))
     body = []
     for number, row in enumerate(rows[start + 1 :], start + 2):
         if len(row) > len(header) and _filled(row[len(header) :]):
@@ -124,11 +136,13 @@ def read_text(path: Path) -> str:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise TrialwiseError(f"{path}: larger than {MAX_TABLE_BYTES:,} bytes. Split it into several files.")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise TrialwiseError(
             f"{path}: the text is not UTF-8. Save it again as UTF-8 ('CSV UTF-8')."
         ) from None
+    refuse_excess(text.count("\n"), 0)
+    return text
 
 
 def read_delimited(path: Path) -> pd.DataFrame:

@@ -1,12 +1,21 @@
 """A log's nested fields, sorted into those with a value per trial and the rest."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 MAX_DEPTH = 32
+MAX_COLUMNS = 2_000
+
+
+def distinct_names(groups: Iterable[Iterable[Any]], what: str) -> list[Any]:
+    """The names that any group holds, each of which will become a column or a table."""
+    names = list(dict.fromkeys(name for group in groups for name in group))
+    if len(names) > MAX_COLUMNS:
+        raise ValueError(f"it names over {MAX_COLUMNS:,} {what}")
+    return names
 
 
 def is_sequence(value: Any) -> bool:
@@ -24,7 +33,7 @@ def flatten(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, A
     if is_sequence(value) and not (isinstance(value, np.ndarray) and value.dtype != object):
         structs = [item for item in value if isinstance(item, Mapping)]
         if structs and all(isinstance(item, Mapping) or _is_empty(item) for item in value):
-            keys = dict.fromkeys(key for struct in structs for key in struct)
+            keys = distinct_names(structs, "fields")
             value = {
                 key: [item.get(key) if isinstance(item, Mapping) else None for item in value] for key in keys
             }

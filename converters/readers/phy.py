@@ -24,7 +24,13 @@ def is_phy_folder(names: set[str]) -> bool:
 
 def load_array(path: Path) -> np.ndarray:
     with reading(path, "a NumPy array of numbers"):
-        return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        array = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        if array.dtype.kind not in "biufUS":
+            raise ValueError(f"it holds values of type {array.dtype}")
+        # pandas takes neither half precision nor another machine's byte order.
+        return array.astype(
+            np.float32 if array.dtype.char == "e" else array.dtype.newbyteorder("="), copy=False
+        )
 
 
 def _array(folder: Path, name: str) -> np.ndarray | None:
@@ -49,8 +55,8 @@ def _per_spike(folder: Path, name: str, n_spikes: int | None = None) -> np.ndarr
 
 def parse_params(text: str) -> tuple[float | None, str]:
     """The sample rate and the sorted file's name in params.py, which is never executed."""
-    rate = re.search(r"^\s*sample_rate\s*=\s*(?:np\.\w+\(|float\()?([\d._]+(?:[eE][+-]?\d+)?)", text, re.M)
-    path = re.search(r"""^\s*dat_path\s*=[^'"\n]*['"]([^'"\n]*)""", text, re.M)
+    rate = re.search(r"^[ \t]*sample_rate *= *(?:np\.\w+\(|float\()?([\d._]+(?:[eE][+-]?\d+)?)", text, re.M)
+    path = re.search(r"""^[ \t]*dat_path *=[^'"\n]*['"]([^'"\n]*)""", text, re.M)
     return float(rate[1]) if rate else None, PureWindowsPath(path[1]).name if path else ""
 
 
@@ -93,6 +99,12 @@ def _sites(folder: Path) -> pd.DataFrame | None:
     positions, channel_map = _array(folder, "channel_positions"), _array(folder, "channel_map")
     if positions is None:
         return None
+    if channel_map is not None and (
+        len(np.unique(channel_map)) < channel_map.size
+        or (channel_map % 1 != 0).any()
+        or channel_map.min() < 0
+    ):
+        raise ValueError("channel_map.npy must list each channel once, by its number from 0")
     shanks = _array(folder, "channel_shanks")
     return pd.DataFrame(
         {"x": positions[:, 0], "y": positions[:, 1], "shank": 0 if shanks is None else shanks.ravel()},

@@ -12,6 +12,7 @@ from trialwise.errors import TrialwiseError
 from ..dates import parse_dates
 from ..records import Log
 from .delimited import read_text, split_rows, typed
+from .fields import distinct_names
 from .state_machine import state_log
 
 _HEADER = re.compile(r'TYPE"? *([;,\t|]) *"?PC-TIME"?.{1,4}BPOD-INITIAL-TIME', re.I)
@@ -76,7 +77,7 @@ def read_pybpod(path: Path) -> list[Log]:
         remarks.append(
             "it lacks TRIAL-BPOD-TIME, so trials start at the PC's time, which can be milliseconds late."
         )
-    names = dict.fromkeys(name for trial in trials for name in trial.values)
+    names = distinct_names((trial.values for trial in trials), "values")
     cells = {name: np.array([trial.values.get(name, "") for trial in trials], dtype=object) for name in names}
     columns = {
         name: typed(values, f"{path}, value '{name}'", name == "softcodes") for name, values in cells.items()

@@ -9,9 +9,8 @@ import pandas as pd
 
 from trialwise.errors import TrialwiseError, reading
 
-from .delimited import MAX_COLUMNS, MAX_TABLE_BYTES, read_text, text_rows, to_frame
-
-_MAX_CELLS = 200_000_000
+from .delimited import MAX_TABLE_BYTES, read_text, refuse_excess, text_rows, to_frame
+from .fields import MAX_COLUMNS
 
 
 def _cell_text(value: object) -> str:
@@ -30,11 +29,13 @@ def _workbook(path: Path, is_text: Callable[[str], bool]) -> dict[str, pd.DataFr
     with path.open("rb") as file:
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()
-            rows = [
-                list(map(_cell_text, row[: MAX_COLUMNS + 1])) for row in sheet.iter_rows(values_only=True)
-            ]
-            if rows := [row for row in rows if any(row)]:
-                width = max(map(len, rows))
+            rows, width = [], 0
+            for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+                if any(texts := list(map(_cell_text, row[: MAX_COLUMNS + 1]))):
+                    rows.append(texts)
+                    width = max(width, len(texts))
+                refuse_excess(number, len(rows) * width)
+            if rows:
                 sheets[sheet.title] = to_frame(
                     [row + [""] * (width - len(row)) for row in rows], path, is_text
                 )
@@ -47,8 +48,7 @@ def read_parquet(path: Path) -> pd.DataFrame:
     from pyarrow import parquet
 
     with parquet.ParquetFile(path) as file:
-        if file.metadata.num_rows * file.metadata.num_columns > _MAX_CELLS:
-            raise ValueError(f"it has over {_MAX_CELLS:,} cells")
+        refuse_excess(file.metadata.num_rows, file.metadata.num_rows * file.metadata.num_columns)
         table = file.read().to_pandas(ignore_metadata=True)
     return table.drop(columns=[name for name in table if name.startswith("__index_level_")])
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..records import Log
-from .fields import trial_table
+from .fields import distinct_names, trial_table
 
 
 def _gather(per_trial: Sequence[Mapping[str, Any]], width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -64,5 +64,5 @@ def state_log(
 ) -> Log:
     """The log of a Bpod session in any of its formats."""
     stops, visits, fired = state_tables(starts, stops, states, events)
-    names = list(dict.fromkeys(name for trial in states for name in trial))
+    names = distinct_names(states, "states")
     return Log(kind, [path], path.stem, trial_table(starts, stops, columns), visits, fired, names)

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 
 from trialwise import ibl
 from trialwise.errors import TrialwiseError, listing
+from trialwise.hdf import MAX_SECONDS
 from trialwise.labels import as_text, bare, with_columns
 
 from ..config import Config
@@ -19,6 +21,8 @@ from . import alf
 from .spreadsheets import read_sheets
 
 GENERAL = "a trial table"
+#: Start times in this range, from 2001 to 2096, count from 1970 and not from the session's start.
+_UNIX_TIMES, _UNIX_ZERO = (1e9, 4e9), datetime(1970, 1, 1, tzinfo=UTC)
 _SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".xlsx", ".xlsm", ".xls")
 #: The headings that need no mapping, without case or punctuation.
 ROLES = {
@@ -83,9 +87,14 @@ def _refuse_mistyped_numbers(values: pd.Series) -> None:
 
 
 def _seconds(values: pd.Series, unit: str) -> tuple[np.ndarray, datetime | None]:
-    """Times in seconds. Dates with times count from the first one's midnight, which is returned too."""
+    """Times in seconds. For dates with times and Unix times, also the moment from which they count."""
     if values.dtype.kind in "iuf":
-        return values.to_numpy(dtype=float) / (1000 if unit == "ms" else 1), None
+        seconds = values.to_numpy(dtype=float) / (1000 if unit == "ms" else 1)
+        if _UNIX_TIMES[0] < seconds[0] / 1000 < _UNIX_TIMES[1]:
+            raise ValueError(
+                f"column '{values.name}' holds Unix times in ms; set table.time_unit to ms in the config"
+            )
+        return seconds, _UNIX_ZERO if _UNIX_TIMES[0] < seconds[0] < _UNIX_TIMES[1] else None
     texts = values.dropna().astype(str)
     if texts.str.fullmatch(r"\d+:\d\d:\d\d(\.\d+)?").all():
         return pd.to_timedelta(texts).dt.total_seconds().reindex(values.index).to_numpy(), None
@@ -171,6 +180,13 @@ def _log(
         for column in trials.select_dtypes("number"):
             if bare(column) in mapped or bare(column).endswith("time"):
                 trials[column] = trials[column] / 1000
+    if zero and zero.tzinfo is UTC:
+        for column in trials.select_dtypes("number"):
+            if (trials[column].dropna() - zero.timestamp()).abs().lt(MAX_SECONDS).all() and "time" in bare(
+                column
+            ):
+                trials[column] = trials[column] - zero.timestamp()
+        zero = zero.astimezone(ZoneInfo(config.timezone)) if config.timezone else zero
     number = re.fullmatch(r"\d+(\.0)?", key.get("session", ""))
     part = (
         number[0].removesuffix(".0")

@@ -4,10 +4,11 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, TypeAdapter
 
 from trialwise import hdf
 from trialwise.arrays import read_npz
@@ -30,6 +31,7 @@ WEIGHT_AXES = {
     "w_out": "unit,output",
     "b_out": "output",
 }
+_LABELS = TypeAdapter(tuple[str, str | None, Annotated[int, Field(ge=0, lt=2**63)] | None])
 
 
 def weight_shapes(task: Task, n_units: int) -> dict[str, tuple[int, ...]]:
@@ -137,6 +139,7 @@ def _restored(
     name: str, task: Task, stored: dict[str, Any], weights: Weights, seed: int | None, history: pd.DataFrame
 ) -> Network:
     curriculum, eigenvalues = stored.pop("curriculum"), tuple(map(complex, stored.pop("eigenvalues")))
+    name, curriculum, seed = _LABELS.validate_python((name, curriculum, seed))
     return Network(
         name, task, validate(Settings, stored, name), weights, curriculum, seed, history, eigenvalues
     )

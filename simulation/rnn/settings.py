@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from trialwise.documents import Model, validate
 from trialwise.task import Task
@@ -13,8 +13,6 @@ MARK = "trialwise_network"
 
 class Settings(Model):
     """The defaults are those of Bowler et al. docs/networks.md describes each."""
-
-    model_config = ConfigDict(allow_inf_nan=False)
 
     units: int = Field(128, ge=1, le=4096)
     leak: float = Field(0.2, gt=0, le=1)
