@@ -7,7 +7,7 @@ from typing import Any
 
 import h5py
 
-from trialwise.cohort import local_paths
+from trialwise.cohort import PathsLike, as_paths, local_paths
 from trialwise.documents import validate
 from trialwise.errors import TrialwiseError, listing, warn
 from trialwise.safe_write import appending, editing, refuse_existing, staged
@@ -17,7 +17,7 @@ from trialwise.work import progress
 
 from .channels import read_channels, set_regions
 from .config import Config, ConfigLike, load_config
-from .conversion import Conversion, ConversionError, PathsLike, as_paths, find_sessions
+from .conversion import Conversion, ConversionError, find_sessions
 from .grouping import Group
 from .mapping import apply_mapping
 from .metadata import general_fields, with_age, zoned

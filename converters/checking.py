@@ -4,19 +4,20 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from trialwise.cohort import nwb_paths
+from trialwise.cohort import PathsLike, nwb_paths
 from trialwise.errors import TrialwiseError, listing, reading
 from trialwise.session import PROVENANCE, Session, raw_sibling
+from trialwise.type_maps import nwb_io, schema_errors
 from trialwise.work import cluster, run_all
 
 from .archive.metadata import asset_of, extracted
-from .conversion import PathsLike
 
 BLOCKING, WARNING, SUGGESTION = "blocking", "warning", "suggestion"
 _LEVELS = {"BEST_PRACTICE_VIOLATION": WARNING, "BEST_PRACTICE_SUGGESTION": SUGGESTION}
@@ -32,16 +33,19 @@ class Finding:
     message: str
 
 
-def _inspect(session: Session) -> Iterator[tuple[str, str, str]]:
-    from nwbinspector import inspect_nwbfile, inspect_nwbfile_object, load_config
+@cache
+def _checks() -> list[Any]:
+    from nwbinspector import configure_checks, load_config
 
-    local, config = isinstance(session.path, Path), load_config("dandi")
-    found = (
-        inspect_nwbfile(session.path, config=config)
-        if local
-        else inspect_nwbfile_object(session.nwb, config=config)
-    )
-    for message in filter(None, found):
+    return configure_checks(config=load_config("dandi"))
+
+
+def _inspect(session: Session, io: Any) -> Iterator[tuple[str, str, str]]:
+    from nwbinspector import inspect_nwbfile_object
+
+    for error in schema_errors(session.file, io):
+        yield BLOCKING, error.name, f"{error.location}: {error.reason}" if error.location else error.reason
+    for message in filter(None, inspect_nwbfile_object(io.read(), checks=_checks())):
         where = f"{message.location}: " if message.location not in (None, "/") else ""
         level = _LEVELS.get(message.importance.name, BLOCKING)
         yield level, message.check_function_name, f"{where}{message.message.strip().splitlines()[-1]}"
@@ -94,10 +98,10 @@ def _traces(session: Session) -> Iterator[tuple[str, str, str]]:
             yield WARNING, "raw_sibling", "The file that holds the traces is not beside this one."
 
 
-def _extraction(session: Session) -> Iterator[tuple[str, str, str]]:
+def _extraction(session: Session, io: Any) -> Iterator[tuple[str, str, str]]:
     if isinstance(session.path, Path):
         try:
-            extracted(asset_of(session.path, "sub-x/sub-x.nwb"))
+            extracted(asset_of(session.path, "sub-x/sub-x.nwb"), io)
         except Exception as error:
             cause = " ".join(str(error).partition(" Please ")[0].split())
             yield BLOCKING, "dandi_metadata", f"DANDI cannot extract its metadata: {cause}"
@@ -107,7 +111,13 @@ def _check_file(path: Any) -> list[Finding]:
     try:
         with Session(path) as session, reading(path, "NWB"), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            found = [*_trials(session), *_traces(session), *_inspect(session), *_extraction(session)]
+            with nwb_io(session.file, "r") as io:
+                found = [
+                    *_trials(session),
+                    *_traces(session),
+                    *_inspect(session, io),
+                    *_extraction(session, io),
+                ]
     except TrialwiseError as error:
         found = [(BLOCKING, "readable", str(error).removeprefix(f"{path}: "))]
     order = (BLOCKING, WARNING, SUGGESTION)

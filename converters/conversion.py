@@ -23,7 +23,6 @@ from .reruns import Action, decide, refuse_loss
 from .subjects import read_subjects
 from .timing.timeline import align
 
-PathsLike = str | Path | Iterable[str | Path]
 SourcesLike = str | Path | Log | Iterable[str | Path | Log]
 
 
@@ -51,10 +50,6 @@ class ConversionError(TrialwiseError):
     def __init__(self, conversion: Conversion) -> None:
         super().__init__("\n".join(dict.fromkeys(map(str, conversion.failures))))
         self.conversion = conversion
-
-
-def as_paths(paths: PathsLike) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
 
 
 def _read(file: LogFile, config: Config) -> list[Log] | TrialwiseError:

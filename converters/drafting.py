@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 
 import pandas as pd
 
+from trialwise.cohort import PathsLike
 from trialwise.labels import as_text, bare
 
 from .config import load_config
-from .conversion import Conversion, ConversionError, PathsLike, find_sessions
+from .conversion import Conversion, ConversionError, find_sessions
 from .grouping import Group
 from .readers.trial_table import GENERAL
 from .records import Log

@@ -13,6 +13,12 @@ from .errors import TrialwiseError
 from .remote import Remote, is_remote, remote_files
 from .session import Session, raw_sibling
 
+PathsLike = str | Path | Iterable[str | Path]
+
+
+def as_paths(paths: PathsLike) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
+
 
 def _raw_among(files: list[Path]) -> set[Path]:
     """By their names or, where DANDI has told two files apart by a digest, by their identifiers."""

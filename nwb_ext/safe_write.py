@@ -7,10 +7,9 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache
 from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
@@ -122,22 +121,11 @@ def _in_memory(path: Path, content: bytes = b"") -> Iterator["h5py.File"]:
     path.write_bytes(image.getbuffer())
 
 
-@lru_cache(maxsize=1)
-def _type_map(namespaces: tuple[str, ...]) -> Any:
-    """pynwb would copy its type map for every file, which is a seventh of the cost of a small one."""
-    from pynwb import get_type_map
-
-    return get_type_map()
-
-
 def write_into(file: "h5py.File", nwbfile: "NWBFile", *, cache_spec: bool = True) -> None:
     """Write into an empty HDF5 file, which stays open."""
-    import pynwb
-    from hdmf.build import BuildManager
+    from .type_maps import nwb_io
 
-    manager = BuildManager(_type_map(tuple(pynwb.available_namespaces())))
-    # pynwb closes the handle that it is given, so it gets one of its own.
-    with pynwb.NWBHDF5IO(file=type(file)(file.id.reopen()), mode="w", manager=manager) as io:
+    with nwb_io(file, "w") as io:
         io.write(nwbfile, cache_spec=cache_spec)
 
 
@@ -180,9 +168,9 @@ def editing(path: Path) -> Iterator["h5py.File"]:
 @contextmanager
 def appending(file: "h5py.File") -> Iterator["NWBFile"]:
     """Yield the pynwb object of a file that is being edited, and write what the block adds to it."""
-    from pynwb import NWBHDF5IO
+    from .type_maps import nwb_io
 
-    with NWBHDF5IO(file=type(file)(file.id.reopen()), mode="r+") as io:
+    with nwb_io(file, "r+") as io:
         nwbfile = io.read()
         yield nwbfile
         io.write(nwbfile)

@@ -82,14 +82,11 @@ class Session:
     @cached_property
     def nwb(self) -> "NWBFile":
         """The file in pynwb, read-only."""
-        from pynwb import NWBHDF5IO
-
         from . import schema  # noqa: F401  (registers the classes)
+        from .type_maps import nwb_io
 
         with reading(self.path, "NWB"):
-            return self._handles.enter_context(
-                NWBHDF5IO(file=h5py.File(self.file.id.reopen()), mode="r")
-            ).read()
+            return self._handles.enter_context(nwb_io(self.file, "r")).read()
 
     def close(self) -> None:
         """Release the file. Reading something new opens it again."""

@@ -254,14 +254,18 @@ def fit_variants(
     best = _lowest(costs, n_starts)
     values, costs = values[best].reshape(n_sets, -1, n), costs[best].reshape(n_sets, -1)
     sets, kinds = np.indices(costs.shape).reshape(2, -1)
-    for hop in [*_REDRAWS * bool(low[redrawn].size), *[None] * _HOPS * (screened > 1)]:
+
+    def keep_better(starts: np.ndarray) -> None:
+        found, reached = search.run(starts, sets, kinds)
+        better = reached.reshape(costs.shape) < costs
+        values[better], costs[better] = found[better.ravel()], reached[better.ravel()]
+
+    for shares in _REDRAWS if low[redrawn].size else ():
         near = search.inward(values.reshape(-1, n))
-        if hop is None:
-            near += 0.5 * rng.standard_normal(n)
-        else:
-            near[:, redrawn] = (low + hop * (high - low))[redrawn]
-        found, reached = (own.reshape(n_sets, len(variants), -1) for own in search.run(near, sets, kinds))
-        values, costs = np.where(reached < costs[..., None], found, values), np.fmin(costs, reached[..., 0])
+        near[:, redrawn] = (low + shares * (high - low))[redrawn]
+        keep_better(near)
+    for _ in range(_HOPS if screened > 1 else 0):
+        keep_better(search.inward(values.reshape(-1, n)) + 0.5 * rng.standard_normal(n))
     due = np.ones(costs.shape, dtype=bool)
     for _ in range(len(variants) + 1):
         inside = np.stack(

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from trialwise import hdf
-from trialwise.cohort import local_paths
+from trialwise.cohort import PathsLike, as_paths, local_paths
 from trialwise.errors import TrialwiseError, bullets
 from trialwise.session import Session
+from trialwise.type_maps import nwb_io
 from trialwise.work import progress
 
 from ..checking import BLOCKING, check
-from ..conversion import PathsLike, as_paths
 from .access import check_instance, connected
 from .metadata import asset_of, extracted
 
@@ -88,7 +88,9 @@ def _send(dandiset: Any, item: Uploaded, existing: Any, advance: Any) -> None:
     local, asset, sent = asset_of(item.file, item.path), existing, 0
     digest, item.status = local.get_digest(), "unchanged"
     if not (existing and _holds(existing, digest)):
-        for step in local.iter_upload(dandiset, extracted(local, digest), replacing=existing):
+        with Session(item.file) as session, nwb_io(session.file, "r") as io:
+            metadata = extracted(local, io, digest)
+        for step in local.iter_upload(dandiset, metadata, replacing=existing):
             advance(step.get("current", sent) - sent)
             sent, asset = step.get("current", sent), step.get("asset")
         stored, item.status = dandiset.get_asset(asset.identifier), "replaced" if existing else "new"
