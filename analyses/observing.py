@@ -11,6 +11,7 @@ from trialwise.cohort import by_subject, in_turn
 from trialwise.errors import TrialwiseError, warn
 from trialwise.psychometric import negative_log_likelihood
 from trialwise.session import Session
+from trialwise.work import in_threads
 
 from .choices import sides_of
 from .conditions import identity, one_of
@@ -116,7 +117,12 @@ def folds(trials: "Stimuli") -> Iterator[tuple["Stimuli", "Stimuli"]]:
 
 
 def fit_observers(
-    sets: list["Stimuli"], wanted: list["Observer"], starts: int, seed: int, parts: bool = False
+    sets: list["Stimuli"],
+    wanted: list["Observer"],
+    starts: int,
+    seed: int,
+    parts: bool = False,
+    threads: int = 1,
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """By name, each model's values (set, parameter) and negative log likelihoods.
 
@@ -146,12 +152,10 @@ def fit_observers(
         def cost(
             values: np.ndarray, rows: np.ndarray, kinds: np.ndarray, family: list["Observer"] = family
         ) -> np.ndarray:
-            return np.array(
-                [
-                    family[kind].cost(sets[row], own)
-                    for own, row, kind in zip(values, rows, kinds, strict=True)
-                ]
-            ).reshape(len(values), -1)
+            def of_start(place: int) -> np.ndarray:
+                return family[kinds[place]].cost(sets[rows[place]], values[place])
+
+            return np.array(in_threads(of_start, range(len(values)), threads)).reshape(len(values), -1)
 
         variants = [own.variant for own in family]
         values, costs = fit_variants(

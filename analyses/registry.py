@@ -31,9 +31,6 @@ _USUAL_HELP = {
     "per": "Fit each subject's sessions together, or each session.",
     "stimulus": "The trial column that tells stimuli apart. The default is stimulus, else trial_type.",
     "saved": "The name under which the gam was saved.",
-    "level": "Pool the units by macro-area (area), or keep each region.",
-    "min_r2": "The held-out pseudo-R² that a unit needs.",
-    "min_units": "The number of such units that an area needs in every group.",
     "repeats": "How many times to simulate each session.",
 }
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY

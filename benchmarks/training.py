@@ -10,13 +10,14 @@ from measure import call, process, trialwise
 
 from trialwise import simulation
 from trialwise.simulation.rnn import fast, loop
+from trialwise.simulation.rnn.settings import settings_for
 from trialwise.simulation.trials import timed_task
 
 TASK = timed_task("tdnms")
 
 
 def per_step(kind, n_steps: int, **options) -> float:
-    settings = simulation.Settings(steps_per_block=n_steps, **options)
+    settings = settings_for(TASK, steps_per_block=n_steps, **options)
     weights = loop.initial_weights(TASK, settings.units, 0)
     zeros = {name: np.zeros_like(values) for name, values in weights.items()}
     trainer, lesson = kind(settings, weights, 200), loop.draw_lesson(TASK, TASK.stage(), settings, 0, 0)

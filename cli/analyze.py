@@ -88,6 +88,8 @@ def run_analysis(arguments: list[str]) -> None:
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback(help="Run an analysis on NWB files.")(lambda: None)
-    for name, analysis in registered().items():
-        app.command(name.replace("_", "-"), help=analysis.summary)(_command(analysis))
+    for name, analysis in sorted(registered().items()):
+        app.command(name.replace("_", "-"), help=analysis.summary, short_help=analysis.title)(
+            _command(analysis)
+        )
     app(arguments, prog_name="trialwise analyze")

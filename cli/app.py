@@ -35,6 +35,8 @@ from .options import (
 from .recordings import phy, sort, upload
 from .train import train
 
+_SESSIONS_IN_FULL = 3
+
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
@@ -183,7 +185,7 @@ def info(
     file: Annotated[str, Argument(metavar="FILE", help="An NWB file, a folder, a URL or a dandiset.")],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """Say what an NWB file holds."""
+    """Say what an NWB file holds. More than three sessions get a line each."""
     from trialwise.cohort import nwb_paths
 
     summaries = []
@@ -198,6 +200,12 @@ def info(
                 default=str,
             )
         )
+        return
+    if len(summaries) > _SESSIONS_IN_FULL:
+        import pandas as pd
+
+        columns = ["file", "subject", "start_time", "task", "stage", "status", "n_trials", "n_units"]
+        print(pd.DataFrame(summaries)[columns].dropna(axis=1, how="all").to_string(index=False, na_rep=""))
         return
     blocks = (
         "\n".join(f"{name:16}{_as_lines(value)}" for name, value in one.items() if value) for one in summaries

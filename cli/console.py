@@ -1,13 +1,15 @@
 """What the commands print besides their results: progress, warnings and errors."""
 
 import io
+import math
+import shutil
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from trialwise.errors import TrialwiseError, TrialwiseWarning
+from trialwise.errors import TrialwiseError, TrialwiseWarning, listing
 from trialwise.work import Advance, showing
 
 
@@ -15,8 +17,19 @@ def say(message: object) -> None:
     print(message, file=sys.stderr)
 
 
+def _number(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:.4g}"
+
+
 def show(table: Any) -> None:
-    print(table.to_string(index=False, max_rows=40, float_format="{:.4g}".format, na_rep=""))
+    """On a terminal, only as many of the columns as fit in a line."""
+    style = {"index": False, "max_rows": 40, "float_format": _number, "na_rep": ""}
+    width, count = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf, table.shape[1]
+    while len((text := table.iloc[:, :count].to_string(**style)).partition("\n")[0]) > width and count > 4:
+        count = max(min(count - 1, int(width) // 4), 4)
+    print(text)
+    if count < table.shape[1]:
+        print(f"Also, with -o TABLE.csv: {listing(table.columns[count:])}")
 
 
 def count(number: int, noun: str) -> str:

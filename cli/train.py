@@ -1,9 +1,12 @@
 """`trialwise train`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
+
+from trialwise.errors import TrialwiseError
 
 from .console import count, show
 from .options import Jobs, Overwrite, Scheduler
@@ -20,7 +23,7 @@ def train(
     first_seed: Annotated[
         int, Option("--first-seed", "--seed", help="The first of their consecutive seeds.")
     ] = 0,
-    blocks: Annotated[int | None, Option(help="Blocks of training; 1000 unless the task says.")] = None,
+    blocks: Annotated[int | None, Option(help="Blocks of training; 200.")] = None,
     units: Annotated[int | None, Option(help="The network's size; 128.")] = None,
     leak: Annotated[float | None, Option(help="The share of the state renewed in each bin; 0.2.")] = None,
     unit_noise: Annotated[float | None, Option(help="Its s.d.; 0.3.")] = None,
@@ -29,10 +32,10 @@ def train(
     loss: Annotated[str | None, Option(help="mse or cross_entropy.")] = None,
     output_penalty: Annotated[float | None, Option(help="On the mean squared output; 0.4.")] = None,
     activity_penalty: Annotated[float | None, Option(help="On the mean squared state; 0.")] = None,
-    weight_penalty: Annotated[float | None, Option(help="On the summed squared weights; 0.001.")] = None,
-    learning_rate: Annotated[float | None, Option(help="Adam's; 0.00001.")] = None,
+    weight_penalty: Annotated[float | None, Option(help="On the summed squared weights; 0.00001.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Adam's; 0.0003.")] = None,
     batch_size: Annotated[int | None, Option(help="Windows per step; 2.")] = None,
-    window_trials: Annotated[int | None, Option(help="The length of a window in trials; 1.")] = None,
+    window_trials: Annotated[int | None, Option(help="The length of a window in trials; 3.")] = None,
     steps_per_block: Annotated[int | None, Option(help="Adam steps; 300.")] = None,
     eigenvalues: Annotated[
         str, Option(help="To impose early in training, such as 1.26+0.23j,1.04+0.42j.", show_default=False)
@@ -46,7 +49,10 @@ def train(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Train networks, and write each as a session at the end of every stage. A second run resumes."""
+    """Train networks, and write each as a session at the end of every stage. A second run resumes.
+
+    A task file may set defaults other than those below: tdnms has those of Bowler et al.
+    """
     options = dict(locals())
     from trialwise import analyses, simulation
 
@@ -56,3 +62,6 @@ def train(
     print(f"Wrote {files[0] if len(files) == 1 else count(len(files), 'network') + f' to {output}'}")
     if len(names) > 1 and not weights_only:
         show(analyses.rank_curricula(files).summary)
+    elif not weights_only:
+        with suppress(TrialwiseError):  # a task need not score its trials
+            show(analyses.performance(files, by="none").table[["subject", "n_scored", "fraction_correct"]])

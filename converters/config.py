@@ -1,5 +1,6 @@
 """A lab's config file: its time zone, its subjects, and what its states, lines and columns mean."""
 
+import os
 from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
@@ -148,7 +149,7 @@ def load_config(config: ConfigLike = None, **flags: Any) -> Config:
     if not isinstance(content, Mapping):
         raise TrialwiseError(f"{path}: a config holds 'key: value' lines. Draft one with 'trialwise init'.")
     content = {str(key).lower(): value for key, value in content.items()}
-    if path and (path.parent / str(content.get("task"))).is_file():
+    if path and os.path.isfile(path.parent / str(content.get("task"))):  # noqa: PTH113 - Path's raises on a long name
         content["task"] = str(path.parent / content["task"])
     given = {name: value for name, value in flags.items() if value is not None}
     content["stated"] = {field: given.pop(flag) for flag, field in _SUBJECT_FLAGS.items() if flag in given}

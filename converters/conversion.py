@@ -48,7 +48,11 @@ class ConversionError(TrialwiseError):
     """Some sessions failed. `conversion` says which, and what became of the others."""
 
     def __init__(self, conversion: Conversion) -> None:
-        super().__init__("\n".join(dict.fromkeys(map(str, conversion.failures))))
+        by_cause: dict[str, dict[str, None]] = {}
+        for failure in conversion.failures:
+            source, colon, cause = str(failure).partition(": ")
+            by_cause.setdefault(colon + cause, {})[source] = None
+        super().__init__("\n".join(listing(sources) + cause for cause, sources in by_cause.items()))
         self.conversion = conversion
 
 

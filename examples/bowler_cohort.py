@@ -21,7 +21,7 @@ if __name__ == "__main__":
             # More input noise than in training, so that there are errors.
             log = network_log(
                 simulation.load_network(Path(__file__).parent / f"networks/{group}-{seed}_full_task.npz"),
-                noise=0.6,
+                input_noise=0.6,
             )
             counts = rng.poisson(0.1 * 5 * np.exp(2 * log.rates.values[:, :96].T))
             trains = [0.1 * (np.repeat(np.arange(len(own)), own) + rng.random(own.sum())) for own in counts]

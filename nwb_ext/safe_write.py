@@ -92,7 +92,7 @@ def staged(*paths: Path, overwrite: bool) -> Iterator[list[Path]]:
         raise TrialwiseError(
             f"{paths[-1]}: could not be written ({cause}). No existing file was changed. {fix}, then run again."
         ) from error
-    except (RuntimeError, ValueError) as error:
+    except Exception as error:
         if not re.search("embedded NULL|surrogates not allowed", str(_root(error))):
             raise
         raise TrialwiseError(

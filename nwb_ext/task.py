@@ -1,5 +1,6 @@
 """Task files: trial types, blocks and curricula as data."""
 
+import os
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -226,7 +227,7 @@ def load_task(task: str | Path | Task) -> Task:
         return task
     built_in = {path.stem: path for path in Path(str(files("trialwise.spec.tasks"))).glob("*.yaml")}
     path = built_in.get(str(task).lower(), Path(task))
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113 - Path's raises on a long name
         raise TrialwiseError(
             f"{task}: no such task. Name a task file, or one of {listing(sorted(built_in))}."
         )

@@ -128,9 +128,13 @@ def run_all(
     return values
 
 
-def in_threads(function: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """Apply a function that releases the GIL on every core, with one thread of BLAS each."""
-    with one_blas_thread(), ThreadPoolExecutor(n_workers(None)) as pool:
+def in_threads(
+    function: Callable[[Item], Value], items: Iterable[Item], jobs: int | None = None
+) -> list[Value]:
+    """Apply a function that releases the GIL on every core, or on `jobs`, with one thread of BLAS each."""
+    if jobs == 1:
+        return list(map(function, items))
+    with one_blas_thread(), ThreadPoolExecutor(n_workers(jobs)) as pool:
         return list(pool.map(function, items))
 
 

@@ -124,8 +124,8 @@ def synthetic_rig(
     folder: str | Path,
     *,
     seed: int = 0,
-    n_trials: int = 24,
-    n_units: int = 12,
+    trials: int = 24,
+    units: int = 12,
     n_channels: int = 8,
     drift_ppm: float = 100.0,
     lost_pulses: float = 0.05,
@@ -149,25 +149,25 @@ def synthetic_rig(
     if not overwrite:
         refuse_existing(folder)
     assert task.block and task.trial_duration
-    names = np.concatenate([rng.permutation(task.block.trials) for _ in range(n_trials // 4 + 1)])[:n_trials]
+    names = np.concatenate([rng.permutation(task.block.trials) for _ in range(trials // 4 + 1)])[:trials]
     states, licks, rows = zip(*(_play_trial(task, str(name), rng) for name in names), strict=True)
-    steps = task.trial_duration + rng.uniform(0.05, 0.8, n_trials)
+    steps = task.trial_duration + rng.uniform(0.05, 0.8, trials)
     logged = np.round((rng.uniform(30, 900) + np.cumsum(steps)) / _BPOD_TICK) * _BPOD_TICK
 
     def true_time(bpod_time: np.ndarray) -> np.ndarray:
         return 2.5 + (bpod_time - logged[0]) / (1 + drift_ppm * 1e-6)
 
-    trials = pd.DataFrame(rows).assign(
+    truth = pd.DataFrame(rows).assign(
         start_time=true_time(logged), stop_time=true_time(logged + task.trial_duration)
     )
     lick_times = true_time(np.concatenate([start + own for start, own in zip(logged, licks, strict=True)]))
-    duration = trials["stop_time"].iloc[-1] + 2
-    preferred = np.linspace(1, 16, n_units)
+    duration = truth["stop_time"].iloc[-1] + 2
+    preferred = np.linspace(1, 16, units)
     trains = [
-        _fire(trials, moment, ("SS", "SL", "LS")[unit % 3], duration, rng)
+        _fire(truth, moment, ("SS", "SL", "LS")[unit % 3], duration, rng)
         for unit, moment in enumerate(preferred)
     ]
-    peaks = rng.integers(n_channels, size=n_units)
+    peaks = rng.integers(n_channels, size=units)
 
     run, probe_first = folder / "demo_g0", int(rng.integers(10**5, 10**6))
     binary = run / "demo_g0_imec0" / "demo_g0_t0.imec0.ap.bin"
@@ -181,8 +181,8 @@ def synthetic_rig(
         sorted_file=binary.name,
     )
 
-    kept = rng.permutation(n_trials)[int(np.ceil(lost_pulses * n_trials)) :]
-    pulses = np.r_[trials["start_time"].to_numpy()[kept], rng.uniform(0, duration, spurious_pulses)]
+    kept = rng.permutation(trials)[int(np.ceil(lost_pulses * trials)) :]
+    pulses = np.r_[truth["start_time"].to_numpy()[kept], rng.uniform(0, duration, spurious_pulses)]
     true_rate = NIDQ_RATE * (1 - drift_ppm * 1e-6)
     # The nidq began to acquire 3 ms after the probe, and its file opens 1 ms after the probe's.
     nidq_first = round((probe_first / PROBE_RATE - 0.002) * true_rate)
@@ -205,7 +205,7 @@ def synthetic_rig(
         states,
         [{"Port1In": own} if len(own) else {} for own in licks],
         TrialTypes=np.array([("SS", "SL", "LS").index(name) + 1.0 for name in names]),
-        TrialSettings=[{"GUI": {"RewardAmount": 5.0}}] * n_trials,
+        TrialSettings=[{"GUI": {"RewardAmount": 5.0}}] * trials,
     )
     config = folder / "config.yaml"
     config.write_text(_CONFIG)
@@ -215,7 +215,7 @@ def synthetic_rig(
         phy,
         log,
         config,
-        trials,
+        truth,
         lick_times,
         [train / PROBE_RATE for train in trains],
         preferred,

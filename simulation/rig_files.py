@@ -18,7 +18,7 @@ def site_positions(n_channels: int) -> np.ndarray:
     return np.stack([np.array([27.0, 59, 11, 43])[channels % 4], 20.0 * (channels // 2)], axis=1)
 
 
-def _write_stream(path: Path, blocks: Iterable[np.ndarray], meta: dict[str, Any], rate: float) -> Path:
+def _write_stream(path: Path, blocks: Iterable[np.ndarray], meta: dict[str, Any], sample_rate: float) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         size = sum(file.write(np.ascontiguousarray(block, dtype="<i2").data) for block in blocks)
@@ -26,7 +26,7 @@ def _write_stream(path: Path, blocks: Iterable[np.ndarray], meta: dict[str, Any]
         "appVersion": 20240129,
         "fileName": f"D:/data/{path.name}",
         "fileSizeBytes": size,
-        "fileTimeSecs": size / 2 / meta["nSavedChans"] / rate,
+        "fileTimeSecs": size / 2 / meta["nSavedChans"] / sample_rate,
         "syncSourceIdx": 2,
         "syncSourcePeriod": 1,
         "typeImEnabled": 1,
@@ -42,9 +42,9 @@ def write_imec(
     blocks: Iterable[np.ndarray],
     *,
     n_channels: int,
-    rate: float = 30000.0,
+    sample_rate: float = 30000.0,
     first_sample: int = 0,
-    created: datetime = CREATED,
+    start_time: datetime = CREATED,
     serial: int = 1,
     n_shanks: int = 1,
 ) -> Path:
@@ -56,7 +56,7 @@ def write_imec(
     names = "".join(f"(AP{channel};{channel}:{channel})" for channel in range(n_channels))
     meta = {
         "acqApLfSy": f"{N_SITES},{N_SITES},1",
-        "fileCreateTime": created.isoformat(timespec="seconds"),
+        "fileCreateTime": start_time.isoformat(timespec="seconds"),
         "firstSample": first_sample,
         "imAiRangeMax": 0.6,
         "imAiRangeMin": -0.6,
@@ -67,7 +67,7 @@ def write_imec(
         "imDatPrb_sn": serial,
         "imDatPrb_type": 0,
         "imMaxInt": 512,
-        "imSampRate": rate,
+        "imSampRate": sample_rate,
         "nSavedChans": n_channels + 1,
         "snsApLfSy": f"{n_channels},0,1",
         "snsSaveChanSubset": f"0:{n_channels - 1},{2 * N_SITES}",
@@ -99,7 +99,7 @@ def write_imec(
         }
         meta |= {"~imroTbl": f"(2013,{N_SITES}){table}", "~snsGeomMap": f"(NP2013,4,250,70){sites}"}
         meta["~snsChanMap"] = f"({N_SITES},0,1){names}(SY0;{N_SITES}:{N_SITES})"
-    return _write_stream(path, blocks, meta, rate)
+    return _write_stream(path, blocks, meta, sample_rate)
 
 
 def write_nidq(
@@ -107,9 +107,9 @@ def write_nidq(
     blocks: Iterable[np.ndarray],
     *,
     n_analog: int = 0,
-    rate: float = 25000.0,
+    sample_rate: float = 25000.0,
     first_sample: int = 0,
-    created: datetime = CREATED,
+    start_time: datetime = CREATED,
 ) -> Path:
     """Write a nidq stream of range ±5 V and its .meta file, with the sync wave on line 0.
 
@@ -118,7 +118,7 @@ def write_nidq(
     names = "".join(f"(XA{channel};{channel}:{channel})" for channel in range(n_analog))
     meta = {
         "acqMnMaXaDw": f"0,0,{n_analog},1",
-        "fileCreateTime": created.isoformat(timespec="seconds"),
+        "fileCreateTime": start_time.isoformat(timespec="seconds"),
         "firstSample": first_sample,
         "nSavedChans": n_analog + 1,
         "niAiRangeMax": 5,
@@ -126,7 +126,7 @@ def write_nidq(
         "niMAGain": 1,
         "niMNGain": 200,
         "niMaxInt": 32768,
-        "niSampRate": rate,
+        "niSampRate": sample_rate,
         "niXAChans1": f"0:{n_analog - 1}" if n_analog else "",
         "niXDBytes1": 1,
         "niXDChans1": "0:7",
@@ -138,7 +138,7 @@ def write_nidq(
         "typeThis": "nidq",
         "~snsChanMap": f"(0,0,32,{n_analog},1){names}(XD0;{n_analog}:{n_analog})",
     }
-    return _write_stream(path, blocks, meta, rate)
+    return _write_stream(path, blocks, meta, sample_rate)
 
 
 def spike_shape() -> np.ndarray:
@@ -154,7 +154,7 @@ def write_phy(
     *,
     peak_channels: Sequence[int] | np.ndarray,
     n_channels: int,
-    rate: float = 30000.0,
+    sample_rate: float = 30000.0,
     sorted_file: str = "recording.bin",
 ) -> Path:
     """Write Kilosort's output for units whose spikes are given in samples. Unit i gets cluster id i."""
@@ -183,7 +183,7 @@ def write_phy(
     (folder / "cluster_group.tsv").write_text(labels)
     (folder / "params.py").write_text(
         f"dat_path = 'D:/data/{sorted_file}'\nn_channels_dat = {n_channels + 1}\ndtype = 'int16'\noffset = 0\n"
-        f"sample_rate = {rate:.1f}\nhp_filtered = False\n"
+        f"sample_rate = {sample_rate:.1f}\nhp_filtered = False\n"
     )
     return folder
 
@@ -198,7 +198,7 @@ def write_bpod(
     states: Sequence[Mapping[str, Any]],
     events: Sequence[Mapping[str, Any]] | None = None,
     *,
-    started: datetime = CREATED,
+    start_time: datetime = CREATED,
     **fields: Any,
 ) -> Path:
     """Write a Bpod session. State spans and event times are per trial, in seconds from its start.
@@ -211,7 +211,7 @@ def write_bpod(
     ]
     ends = [np.nanmax(np.concatenate([np.ravel(span) for span in own.values()])) for own in states]
     session = {
-        "Info": {"SessionDate": f"{started:%d-%b-%Y}", "SessionStartTime_UTC": f"{started:%H:%M:%S}"},
+        "Info": {"SessionDate": f"{start_time:%d-%b-%Y}", "SessionStartTime_UTC": f"{start_time:%H:%M:%S}"},
         "nTrials": float(len(starts)),
         "RawEvents": {"Trial": _cell_array(trials)},
         "TrialStartTimestamp": starts,

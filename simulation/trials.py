@@ -117,7 +117,7 @@ def render(
     rng: np.random.Generator,
     *,
     bin_size: float,
-    noise: float,
+    input_noise: float,
     jitter: float = 0,
     durations: Mapping[str, float] | None = None,
     onsets: Mapping[str, float] | None = None,
@@ -156,7 +156,7 @@ def render(
             )
             if kind.correct_choice in task.choices:
                 targets[own, first : max(last, first + 1), task.choices.index(kind.correct_choice)] = 1
-    inputs += np.float32(noise) * rng.standard_normal(inputs.shape, np.float32)
+    inputs += np.float32(input_noise) * rng.standard_normal(inputs.shape, np.float32)
     columns = {"start_time": starts[:-1], "stop_time": starts[1:]} | columns | times
     flat = (values.reshape(-1, values.shape[2]) for values in (inputs, targets))
     return Trials(task, bin_size, columns, next(flat), next(flat), windows)
@@ -170,7 +170,7 @@ def generate_trials(
     curriculum: str | None = None,
     probes: Sequence[str] = (),
     bin_size: float = 0.1,
-    noise: float = 0.15,
+    input_noise: float = 0.15,
     jitter: float = 0,
     durations: Mapping[str, float] | None = None,
     onsets: Mapping[str, float] | None = None,
@@ -187,7 +187,7 @@ def generate_trials(
         By default, the last stage of the task's first curriculum.
     probes
         Trial types to add to each block.
-    noise
+    input_noise
         The standard deviation of the Gaussian noise on every input.
     jitter
         Each edge of each cue moves by a uniform amount between -jitter / 2 and 3 jitter / 2 seconds.
@@ -212,7 +212,7 @@ def generate_trials(
     count = len(named) if np.ndim(trials) or named else int(trials)  # type: ignore[arg-type]
     if not (0 < bin_size <= task.trial_duration / 2 and count * task.trial_duration / bin_size <= MAX_BINS):
         raise TrialwiseError(f"Trials must have two bins or more each, and at most {MAX_BINS:,} together.")
-    if min(noise, jitter, *(durations or {}).values(), *(onsets or {}).values()) < 0:
+    if min(input_noise, jitter, *(durations or {}).values(), *(onsets or {}).values()) < 0:
         raise TrialwiseError("Noise, jitter, durations and onsets cannot be negative.")
     if probes and own.block.kind == "biased":
         raise TrialwiseError("Probes cannot join a biased block. List the trial types in order instead.")
@@ -224,5 +224,5 @@ def generate_trials(
     )
     return render(
         task, columns | {"stage": np.full(count, own.name, dtype=object)}, rng,
-        bin_size=bin_size, noise=noise, jitter=jitter, durations=durations, onsets=onsets, omit=omit,
+        bin_size=bin_size, input_noise=input_noise, jitter=jitter, durations=durations, onsets=onsets, omit=omit,
     )  # fmt: skip

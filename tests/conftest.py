@@ -23,7 +23,7 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def rig(tmp_path_factory):
     return simulation.synthetic_rig(
-        tmp_path_factory.mktemp("synthetic") / "rig", n_trials=16, n_units=6, n_channels=4
+        tmp_path_factory.mktemp("synthetic") / "rig", trials=16, units=6, n_channels=4
     )
 
 

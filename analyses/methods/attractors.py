@@ -83,7 +83,7 @@ def _one_network(
     from ..kernels import dynamics
 
     network, rng = load_network(session), np.random.default_rng(seed)
-    trials, own, weights = network.trials(40, noise=0, seed=seed), network.settings, network.weights
+    trials, own, weights = network.trials(40, input_noise=0, seed=seed), network.settings, network.weights
     states = network.run(trials, unit_noise=0)[0].astype(float)
     space, scale = principal_components(states), np.sqrt(own.units / 128)
     grid = np.arange(-8, 8, 0.5) * scale

@@ -1,5 +1,6 @@
 """What Noel et al. build on saved models of units: maps of coding, tuning shapes, prediction errors and coupling."""
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,14 +23,31 @@ UNIT = ["subject", "session", "unit"]
 _BY_BLOCK = "--by prior --save-as"
 
 
+@dataclass(frozen=True)
+class Areas:
+    """Which of the fitted units count, and how they are pooled.
+
+    Parameters
+    ----------
+    level
+        Pool the units by macro-area (area), or keep each region.
+    min_r2
+        The held-out pseudo-R² that a unit needs.
+    min_units
+        The number of such units that an area needs in every group.
+    """
+
+    level: str = "area"
+    min_r2: float = 0.01
+    min_units: int = 40
+
+
+def _per_area(group: str | None) -> list[str]:
+    return ["subject", *filter(None, [group]), "area"]
+
+
 def fitted_units(
-    sessions: list[Session],
-    saved: str,
-    level: str,
-    min_r2: float,
-    min_units: int,
-    group: str | None,
-    flags: str = "--save-as",
+    sessions: list[Session], saved: str, areas: Areas, group: str | None, flags: str = "--save-as"
 ) -> pd.DataFrame:
     """The saved rows of the units that are fitted well enough, in areas where every group has `min_units` of them."""
     table = saved_table(sessions, saved, f"gam FILE... {flags} {saved}")
@@ -37,12 +55,13 @@ def fitted_units(
         raise TrialwiseError(
             f"{sessions[0].path}: '{saved}' is not from: trialwise analyze gam FILE... {flags} {saved}"
         )
-    areas = (
-        table["region"].map(macro_area)
-        if one_of("level", level, ("area", "region")) == "area"
-        else table["region"]
+    pooled, min_r2, min_units = (
+        one_of("level", areas.level, ("area", "region")) == "area",
+        areas.min_r2,
+        areas.min_units,
     )
-    table = table.assign(area=areas.replace("", "unknown"))
+    names = table["region"].map(macro_area) if pooled else table["region"]
+    table = table.assign(area=names.replace("", "unknown"))
     table = table[table["p"].notna() & (table.groupby(UNIT)["pseudo_r2"].transform("mean") >= min_r2)]
     table = table.merge(subject_fields(sessions, [group])) if group else table
     units = table.drop_duplicates(UNIT)
@@ -81,11 +100,9 @@ def _by_area(table: pd.DataFrame, values: list[str], keys: list[str], group: str
 def coding(
     sessions: list[Session],
     *,
+    areas: Areas,
     term: str | None = None,
     saved: str = "gam",
-    level: str = "area",
-    min_r2: float = 0.01,
-    min_units: int = 40,
     group: str | None = None,
 ) -> Result:
     """Each subject's share of units that are tuned to a term, and their mutual information, by brain area.
@@ -97,10 +114,8 @@ def coding(
     term
         A term of the saved `gam`; by default the subjective prior.
     """
-    rows = _of_term(fitted_units(sessions, saved, level, min_r2, min_units, group), term)
-    parts = rows.assign(mi_tuned=rows["mi"].where(rows["significant"])).groupby(
-        ["subject", *filter(None, [group]), "area"]
-    )
+    rows = _of_term(fitted_units(sessions, saved, areas, group), term)
+    parts = rows.assign(mi_tuned=rows["mi"].where(rows["significant"])).groupby(_per_area(group))
     table = parts.agg(
         n_units=("p", "size"),
         fraction_tuned=("significant", "mean"),
@@ -148,12 +163,10 @@ def _shape_name(mean: np.ndarray) -> str:
 def tuning_shapes(
     sessions: list[Session],
     *,
+    areas: Areas,
     term: str | None = None,
     clusters: int | None = None,
     saved: str = "gam",
-    level: str = "area",
-    min_r2: float = 0.01,
-    min_units: int = 40,
     group: str | None = None,
     seed: int = 0,
 ) -> Result:
@@ -175,7 +188,7 @@ def tuning_shapes(
 
     from ..kernels.rates import z_scored
 
-    rows = _of_term(fitted_units(sessions, saved, level, min_r2, min_units, None), term).query(
+    rows = _of_term(fitted_units(sessions, saved, areas, None), term).query(
         "significant and kind == 'smooth'"
     )
     if len(rows) < max(12, clusters or 0) or (clusters or 2) < 2:
@@ -250,10 +263,8 @@ def _draw_shapes(result: Result, figure: "Figure") -> None:
 def prediction_errors(
     sessions: list[Session],
     *,
+    areas: Areas,
     saved: str = "gam_blocks",
-    level: str = "area",
-    min_r2: float = 0.01,
-    min_units: int = 40,
     group: str | None = None,
 ) -> Result:
     """The mutual information of each stimulus's kernel in each block, from a `gam` that was fitted by prior.
@@ -261,7 +272,7 @@ def prediction_errors(
     The table `surprise` has each subject's mean, over the stimuli, of what a stimulus gains in the block that
     disfavours its side. A rarer stimulus has a noisier kernel, which adds a little to that.
     """
-    rows = fitted_units(sessions, saved, level, min_r2, min_units, group, _BY_BLOCK)
+    rows = fitted_units(sessions, saved, areas, group, _BY_BLOCK)
     stimulus = pd.to_numeric(rows["term"].str.extract(r"\[stimulus=(.*)\]")[0], errors="coerce")
     rows = rows.assign(stimulus=stimulus, prior=pd.to_numeric(rows["condition"], errors="coerce")).dropna(
         subset=["stimulus", "prior"]
@@ -270,7 +281,7 @@ def prediction_errors(
         raise TrialwiseError(
             f"{sessions[0].path}: '{saved}' needs a kernel by stimulus, and a fit for each prior."
         )
-    keys = ["subject", *filter(None, [group]), "area"]
+    keys = _per_area(group)
     table = rows.groupby([*keys, "prior", "stimulus"])["mi"].mean().reset_index()
     sided = rows[rows["stimulus"] != 0].assign(unexpected=rows["stimulus"] * (rows["prior"] - 0.5) > 0)
     pairs = sided.pivot_table("mi", [*keys, "session", "unit", "stimulus"], "unexpected").reindex(
@@ -311,17 +322,15 @@ def _draw_errors(result: Result, figure: "Figure") -> None:
 def coupling_stability(
     sessions: list[Session],
     *,
+    areas: Areas,
     saved: str = "gam_blocks",
-    level: str = "area",
-    min_r2: float = 0.01,
-    min_units: int = 40,
     group: str | None = None,
 ) -> Result:
     """The correlation of each pair of units' coupling kernel between two blocks, from a `gam` that was fitted by prior.
 
     A pair counts if its kernel has a degree of freedom in both, since one that is shrunk to nothing has no shape.
     """
-    rows, pair = fitted_units(sessions, saved, level, min_r2, min_units, group, _BY_BLOCK), [*UNIT, "term"]
+    rows, pair = fitted_units(sessions, saved, areas, group, _BY_BLOCK), [*UNIT, "term"]
     rows = rows[(rows["kind"] == "coupling") & (rows["edf"] >= 1)]
     rows = rows[rows.groupby(pair)["edf"].transform("size") == 2]
     if rows.empty:
@@ -333,9 +342,7 @@ def coupling_stability(
     squares = (centred**2).groupby(keys).sum().prod(axis=1)
     pairs = (centred.prod(axis=1).groupby(keys).sum() / np.sqrt(squares)).reset_index(name="correlation")
     table = (
-        pairs.groupby(["subject", *filter(None, [group]), "area"])["correlation"]
-        .agg(n_pairs="size", correlation="mean")
-        .reset_index()
+        pairs.groupby(_per_area(group))["correlation"].agg(n_pairs="size", correlation="mean").reset_index()
     )
     return Result(
         table,
@@ -349,10 +356,9 @@ def coupling_stability(
 def prior_regression(
     sessions: list[Session],
     *,
+    areas: Areas,
     features: list[str] | None = None,
     model: str = "exp_bias",
-    min_r2: float = 0.01,
-    min_units: int = 40,
 ) -> Result:
     """The regression over subjects of α + β on z-scored neural features, from saved results.
 
@@ -375,7 +381,7 @@ def prior_regression(
     if "alpha_plus_beta" not in fits or not (fits["model"] == model).any():
         raise TrialwiseError(f"{sessions[0].path}: the saved prior_fit has no α + β of a model {model}.")
     table = fits[fits["model"] == model].groupby("subject")[["alpha_plus_beta"]].mean()
-    rules, names = {"min_r2": min_r2, "min_units": min_units}, set(sessions[0].summary()["results"])
+    rules, names = vars(areas), set(sessions[0].summary()["results"])
     parts = [coding(sessions, **rules).table[["subject", "area", "fraction_tuned", "mi"]]]
     parts += [prediction_errors(sessions, **rules).tables["surprise"]] if "gam_blocks" in names else []
     if "dpca" in names and "area" in (

@@ -9,7 +9,7 @@ import pandas as pd
 from trialwise.errors import TrialwiseError
 from trialwise.psychometric import Psychometric, negative_log_likelihood
 from trialwise.session import Session
-from trialwise.work import run_all
+from trialwise.work import n_workers, run_all
 
 from ..conditions import one_of, subject_fields
 from ..observing import Sample, fit_curves, fit_observers, folds, samples, tallies
@@ -59,7 +59,7 @@ def _descriptive(trials: "Stimuli", seed: int) -> dict[str, Any]:
 
 
 def _fit(
-    sample: Sample, observers: list["Observer"], descriptive: bool, starts: int, seed: int
+    sample: Sample, observers: list["Observer"], descriptive: bool, starts: int, seed: int, threads: int
 ) -> tuple[list[dict[str, Any]], dict[str, Prior]]:
     from ..kernels.optimize import at_bounds
 
@@ -70,7 +70,7 @@ def _fit(
             for name in [DESCRIPTIVE] * descriptive + [own.variant.name for own in observers]
         ], {}
     pairs, rows = list(folds(trials)), [_descriptive(trials, seed)] if descriptive else []
-    fits = fit_observers([trials, *(train for train, _ in pairs)], observers, starts, seed, parts=True)
+    fits = fit_observers([trials, *(train for train, _ in pairs)], observers, starts, seed, True, threads)
     for own in observers:
         (values, *trained), (nll, *_) = fits[own.variant.name]
         held_out = [own.nll(test, fitted) for fitted, (_, test) in zip(trained, pairs, strict=True)]
@@ -141,8 +141,11 @@ def prior_fit(
         one_of("evidence", evidence, EVIDENCE),
     )
     found = samples(sessions, per, biased_only=True)
+    threads = max(n_workers(jobs) // len(found), 1)
     fits = run_all(
-        partial(_fit, observers=observers, descriptive=descriptive, starts=starts, seed=seed),
+        partial(
+            _fit, observers=observers, descriptive=descriptive, starts=starts, seed=seed, threads=threads
+        ),
         found,
         "Fitting",
         jobs,

@@ -105,20 +105,20 @@ def _has_probes(session: Session) -> bool:
 
 
 @analysis("Responses to probes")
-def probe_responses(sessions: list[Session], *, n_shuffles: int = 1000, seed: int = 0) -> Result:
+def probe_responses(sessions: list[Session], *, shuffles: int = 1000, seed: int = 0) -> Result:
     """How often each subject responds to each trial type in its probe sessions, against shuffled trial types.
 
     Types are shuffled within each session, which keeps that day's overall tendency to respond. `p` is two-sided.
 
     Parameters
     ----------
-    n_shuffles
+    shuffles
         The number of shuffles.
     seed
         The seed of the shuffles.
     """
-    if not 1 <= n_shuffles <= 1_000_000:
-        raise TrialwiseError("n_shuffles must lie between 1 and 1,000,000.")
+    if not 1 <= shuffles <= 1_000_000:
+        raise TrialwiseError("shuffles must lie between 1 and 1,000,000.")
     rows = []
     for subject, own in by_subject(sessions).items():
         rng, probes = np.random.default_rng(seed), set()
@@ -132,7 +132,7 @@ def probe_responses(sessions: list[Session], *, n_shuffles: int = 1000, seed: in
             sizes, responses = np.array(
                 [(len(own), np.sum(own != NO_CHOICE)) for own in conditions.values()]
             ).T
-            shuffled = rng.multivariate_hypergeometric(sizes, responses.sum(), n_shuffles)
+            shuffled = rng.multivariate_hypergeometric(sizes, responses.sum(), shuffles)
             for name, counts in zip(conditions, np.vstack([sizes, responses, shuffled]).T, strict=True):
                 totals[name] = totals.get(name, 0) + counts
             probes |= (
@@ -157,7 +157,7 @@ def probe_responses(sessions: list[Session], *, n_shuffles: int = 1000, seed: in
                     "null_mean": np.mean(null) / size,
                     "null_low": low,
                     "null_high": high,
-                    "p": min(1, 2 * (extreme + 1) / (n_shuffles + 1)),
+                    "p": min(1, 2 * (extreme + 1) / (shuffles + 1)),
                 }
             )
     if not rows:

@@ -73,14 +73,11 @@ class _Bench:
 def _sweep(bench: _Bench, test: str, levels: Any) -> Rows:
     from trialwise.simulation.rnn.scoring import is_forced, responses
 
-    sets = [bench.draw(_TEST, **{test: level}) for level in levels]
+    cases = [{"input_noise" if test == "noise" else test: level} for level in levels]
+    sets = [bench.draw(_TEST, **case) for case in cases]
     tested, forced = bench.run(sets, _TEST), is_forced(sets[0])
     fitting = bench.held_out and not forced
-    fitted = (
-        bench.run([bench.draw(_HELD_OUT, **{test: level}) for level in levels], _HELD_OUT)
-        if fitting
-        else tested
-    )
+    fitted = bench.run([bench.draw(_HELD_OUT, **case) for case in cases], _HELD_OUT) if fitting else tested
     for level, trials, (peaks, mse), (other, _) in zip(levels, sets, tested, fitted, strict=True):
         threshold = np.nan if forced else other.threshold()
         accuracy = (
@@ -123,7 +120,7 @@ def _morph(bench: _Bench) -> Rows:
     """Each cue of the first trial type grows to 3.5 times its length, without noise or the signal of the start."""
     network, threshold, types = bench.network, bench.threshold(), bench.cues()
     name, cues = next(iter(types.items()))
-    warm_up = bench.draw(_TEST, list(types), noise=0)
+    warm_up = bench.draw(_TEST, list(types), input_noise=0)
     start, kind = network.run(warm_up, unit_noise=0)[0][-1], warm_up.task.trial_types[name]
     omit = [own.name for own in kind.stimuli if own not in cues]
     room = (warm_up.task.trial_duration or 0) - (kind.response_window or kind.target or (0, 0))[1]
@@ -131,7 +128,8 @@ def _morph(bench: _Bench) -> Rows:
         lengths = np.linspace(cue.duration, cue.duration + min(2.5 * cue.duration, room), 40)
         lengths = np.unique(np.round(lengths / warm_up.bin_size)) * warm_up.bin_size
         sets = [
-            bench.draw(_TEST, [name], noise=0, omit=omit, durations={cue.name: length}) for length in lengths
+            bench.draw(_TEST, [name], input_noise=0, omit=omit, durations={cue.name: length})
+            for length in lengths
         ]
         for length, (peaks, _) in zip(
             lengths, bench.run(sets, _TEST, start=start, unit_noise=0), strict=True
@@ -245,7 +243,9 @@ def _draw_robustness(result: Result, figure: "Figure") -> None:
 
 
 @analysis("Curricula ranked")
-def rank_curricula(sessions: list[Session], *, by: str = "mse", noise: float = 0.6, seed: int = 0) -> Result:
+def rank_curricula(
+    sessions: list[Session], *, by: str = "mse", input_noise: float = 0.6, seed: int = 0
+) -> Result:
     """Each network at the end of its training, and its curriculum's rank with the 95% interval over seeds.
 
     `mse` is the last error on validation trials, and `accuracy` that of `robustness` under more noise. In the
@@ -255,7 +255,7 @@ def rank_curricula(sessions: list[Session], *, by: str = "mse", noise: float = 0
     ----------
     by
         mse or accuracy.
-    noise
+    input_noise
         The s.d. of the input noise at which accuracy is measured.
     seed
         Sets the trials for accuracy.
@@ -264,13 +264,13 @@ def rank_curricula(sessions: list[Session], *, by: str = "mse", noise: float = 0
     by = one_of("by", by, ("mse", "accuracy"))
     for session in in_turn(own[-1] for own in by_subject(sessions).values()):
         bench = _bench(session, 100, seed, "held-out")
-        network, (tested,) = bench.network, _sweep(bench, "noise", [noise])
+        network, (tested,) = bench.network, _sweep(bench, "noise", [input_noise])
         if network.history.empty:
             raise TrialwiseError(
                 f"{session.path}: the network has no learning curve. Use robustness instead."
             )
         labels = identity(session) | {
-            "curriculum": session.subject_info.get("group", network.curriculum or "unknown")
+            "curriculum": session.subject_info.get("group", network.curriculum or "none")
         }
         rows.append(
             labels
@@ -310,7 +310,7 @@ def _draw_ranking(result: Result, figure: "Figure") -> None:
     curves.yaxis.set_major_formatter("{x:g}")
     curves.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
     table = result.table.assign(label=result.table["curriculum"])
-    labels = {"mse": "Final MSE", "accuracy": f"Accuracy at noise {result.parameters['noise']:g}"}
+    labels = {"mse": "Final MSE", "accuracy": "Accuracy under noise"}
     for axes, (value, label) in zip(rest, labels.items(), strict=True):
         draw_points(axes, table, "curriculum", value, palette)
         axes.set(ylabel=label, title="Mean with 95% interval")

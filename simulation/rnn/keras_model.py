@@ -52,6 +52,7 @@ class LeakyCell(keras.layers.Layer):
 class LeakyRNN(keras.layers.Layer):
     """h ← (1 - gamma) h + gamma tanh(x w_in + h w_rec + bias + noise), giving the states (batch, bin, unit).
 
+    `gamma` and `noise_std` are `leak` and `unit_noise`, under the names in the saved models of Bowler et al.
     The noise is on outside training too, and the same for a whole batch. A subclass can set another `cell_class`.
     """
 
@@ -177,7 +178,7 @@ def convert_keras(
     layer: str | None = None,
     trials: int = 100,
     bin_size: float = 0.1,
-    noise: float = 0.15,
+    input_noise: float = 0.15,
     seed: int = 0,
     **options: Any,
 ) -> Path:
@@ -201,7 +202,7 @@ def convert_keras(
 
     def run(rng: np.random.Generator, held_out: bool) -> tuple[Trials, np.ndarray, np.ndarray]:
         drawn = generate_trials(
-            task, 100 if held_out else trials, bin_size=bin_size, noise=noise, seed=rng, **stage
+            task, 100 if held_out else trials, bin_size=bin_size, input_noise=input_noise, seed=rng, **stage
         )
         inputs, targets = drawn.by_trial(drawn.inputs), drawn.by_trial(drawn.targets)
         fits = length in (None, inputs.shape[1]) and width == [inputs.shape[2]]

@@ -75,7 +75,7 @@ def _draw(task: Task, stage: Stage, settings: Settings, n_bins: int, rng: np.ran
     count = size * -(-n_bins * settings.window_trials // (size * window_bins(task, settings)))
     lead = block.unbiased_trials + int(rng.integers(2 * block.length_range[1])) if block.length_range else 0
     columns = {name: values[lead:] for name, values in draw_columns(task, stage, lead + count, rng).items()}
-    return render(task, columns, rng, bin_size=settings.bin_size, noise=settings.input_noise)
+    return render(task, columns, rng, bin_size=settings.bin_size, input_noise=settings.input_noise)
 
 
 def draw_lesson(task: Task, stage: Stage, settings: Settings, seed: int, block: int) -> Lesson:

@@ -90,7 +90,7 @@ class Network:
         own: dict[str, Any] = {
             "stage": self.stage,
             "curriculum": self.curriculum,
-            "noise": self.settings.input_noise,
+            "input_noise": self.settings.input_noise,
         }
         return generate_trials(self.task, trials, bin_size=self.settings.bin_size, **own | options)
 

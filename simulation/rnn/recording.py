@@ -53,7 +53,7 @@ def network_log(
     count = network.task.network.recorded_trials if trials is None else trials
 
     def run(rng: np.random.Generator, held_out: bool) -> tuple[Trials, np.ndarray, np.ndarray]:
-        usual = {name: value for name, value in options.items() if name in ("stage", "noise")}
+        usual = {name: value for name, value in options.items() if name in ("stage", "input_noise")}
         drawn = (
             network.trials(100, seed=rng, **usual) if held_out else network.trials(count, seed=rng, **options)
         )

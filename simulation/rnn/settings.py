@@ -12,7 +12,7 @@ MARK = "trialwise_network"
 
 
 class Settings(Model):
-    """The defaults are those of Bowler et al. docs/networks.md describes each."""
+    """docs/networks.md describes each. A task file can set its own defaults, as tdnms does for the paper's protocol."""
 
     units: int = Field(128, ge=1, le=4096)
     leak: float = Field(0.2, gt=0, le=1)
@@ -22,12 +22,12 @@ class Settings(Model):
     loss: Literal["mse", "cross_entropy"] = "mse"
     output_penalty: float = Field(0.4, ge=0)
     activity_penalty: float = Field(0, ge=0)
-    weight_penalty: float = Field(1e-3, ge=0)
-    learning_rate: float = Field(1e-5, gt=0)
+    weight_penalty: float = Field(1e-5, ge=0)
+    learning_rate: float = Field(3e-4, gt=0)
     batch_size: int = Field(2, ge=1, le=1024)
-    window_trials: int = Field(1, ge=1, le=1000)
+    window_trials: int = Field(3, ge=1, le=1000)
     steps_per_block: int = Field(300, ge=1, le=100_000)
-    blocks: int = Field(1000, ge=1, le=1_000_000)
+    blocks: int = Field(200, ge=1, le=1_000_000)
 
 
 def settings_for(task: Task, **given: Any) -> Settings:

@@ -54,7 +54,7 @@ def _checkpoint(blank: Network, folder: Path) -> Path:
 
 
 def _recipe(network: Network) -> tuple[object, ...]:
-    return network.task.model_dump(), network.hyperparameters, network.seed
+    return network.task.model_dump(exclude={"network": {"settings"}}), network.hyperparameters, network.seed
 
 
 def _is_due(blank: Network, folder: Path, suffix: str, overwrite: bool) -> bool:

@@ -6,6 +6,9 @@ reference: Bowler et al., doi:10.1038/s41593-026-02409-7
 choices: [lick]
 trial_duration: 20
 
+network:
+  settings: {learning_rate: 0.00001, weight_penalty: 0.001, window_trials: 1, blocks: 1000}
+
 trial_types:
   SS:
     description: Short then short, a match.

@@ -66,7 +66,7 @@ def test_training_time_marks_a_subject_that_never_got_there(cohort):
 
 
 def test_the_probe_shuffle_follows_the_hypergeometric_law(cohort):
-    row = analyses.probe_responses(cohort, n_shuffles=20_000).table.set_index("trial_type").loc["LL"]
+    row = analyses.probe_responses(cohort, shuffles=20_000).table.set_index("trial_type").loc["LL"]
     law = stats.hypergeom(50, 28, 10)
     assert (row.probe, row.fraction_responded, row.null_low, row.null_high) == (
         True,

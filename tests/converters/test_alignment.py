@@ -24,7 +24,7 @@ def session_with(folder, starts, lines, widths=None):
     widths = widths or [0.005] * len(lines)
     bits = [level(n_samples, RATE, rises, width) for rises, width in zip(lines, widths, strict=True)]
     word = wave(np.arange(n_samples) / RATE) + sum(line << bit for bit, line in enumerate(bits, 1))
-    write_nidq(folder / "in" / "run_g0_t0.nidq.bin", [word[:, None]], rate=RATE)
+    write_nidq(folder / "in" / "run_g0_t0.nidq.bin", [word[:, None]], sample_rate=RATE)
     return folder / "in"
 
 
@@ -36,7 +36,7 @@ def assert_aligned(sources, folder, starts, **options):
 
 @pytest.mark.parametrize(("seed", "drift"), [(1, 100), (2, -100), (3, 100)])
 def test_drift_and_lost_pulses_leave_trials_within_a_fifth_of_a_millisecond(seed, drift, tmp_path):
-    rig = synthetic_rig(tmp_path / "rig", seed=seed, n_trials=20, n_units=1, n_channels=1, drift_ppm=drift)
+    rig = synthetic_rig(tmp_path / "rig", seed=seed, trials=20, units=1, n_channels=1, drift_ppm=drift)
     converters.convert(rig.folder, tmp_path / "out.nwb", config=rig.config, raw=False)
     with tw.open(tmp_path / "out.nwb") as session:
         assert np.abs(session.trials.start_time - rig.trials.start_time).max() < 2e-4

@@ -94,7 +94,7 @@ def test_peak_channels_pass_through_the_channel_map(tmp_path):
 
 
 def test_the_recordings_rate_wins_and_spikes_past_its_end_are_reported(tmp_path):
-    recording(tmp_path, rate=30000.39, first_sample=12345, n_samples=2500)
+    recording(tmp_path, sample_rate=30000.39, first_sample=12345, n_samples=2500)
     sorted_folder(tmp_path)
     with converted(tmp_path, tmp_path / "out") as session:
         np.testing.assert_allclose(session.spike_times(0), np.array([100, 2000]) / 30000.39, atol=1e-12)

@@ -219,7 +219,7 @@ def test_an_absent_first_sample_is_never_invented(tmp_path):
 
 def test_runs_of_one_name_on_two_days_are_two_sessions(tmp_path):
     for day in (2, 3):
-        probe(tmp_path / "in" / f"day{day}", created=datetime(2026, 3, day, 9))
+        probe(tmp_path / "in" / f"day{day}", start_time=datetime(2026, 3, day, 9))
     with pytest.raises(TrialwiseError, match="2 sessions"):
         converted(tmp_path / "in", tmp_path)
     assert len(converters.convert(tmp_path / "in", tmp_path / "out", **MOUSE).written) == 2

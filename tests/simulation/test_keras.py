@@ -13,6 +13,7 @@ import trialwise as tw
 from support import TINY, grave_findings
 from trialwise import converters, simulation
 from trialwise.simulation.rnn import fast, loop
+from trialwise.simulation.rnn.settings import settings_for
 from trialwise.simulation.trials import timed_task
 
 
@@ -26,7 +27,7 @@ from trialwise.simulation.trials import timed_task
     ids=str,
 )
 def test_gradients_match_tensorflows(options):
-    settings, task = simulation.Settings(**options), timed_task("tdnms")
+    settings, task = settings_for(tw.load_task("tdnms"), **options), timed_task("tdnms")
     weights = loop.initial_weights(task, settings.units, 1)
     weights["bias"] += np.random.default_rng(0).normal(0, 0.1, settings.units)
     lesson = loop.draw_lesson(task, task.stage(), settings, 0, 0)

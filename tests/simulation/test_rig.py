@@ -14,7 +14,7 @@ def test_other_readers_accept_the_rigs_files(rig):
 
 def test_a_seed_fixes_the_session(tmp_path):
     rigs = [
-        synthetic_rig(tmp_path / name, seed=seed, n_trials=2, n_channels=1)
+        synthetic_rig(tmp_path / name, seed=seed, trials=2, n_channels=1)
         for name, seed in zip("abc", (1, 1, 2), strict=True)
     ]
     traces = [next(rig.spikeglx.rglob("*.ap.bin")).read_bytes() for rig in rigs]

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import trialwise as tw
 from support import ROOT, TINY, grave_findings
 from trialwise import simd, simulation
 from trialwise.simulation.rnn import fast, loop
+from trialwise.simulation.rnn.settings import settings_for
 from trialwise.simulation.trials import timed_task
 
 
@@ -62,7 +64,7 @@ def test_running_equals_the_equations_in_numpy(n_units, n_sequences, n_bins):
 
 def test_a_block_visits_the_authors_300_batches_once_each():
     task = timed_task("tdnms")
-    lesson = loop.draw_lesson(task, task.stage(), simulation.Settings(), 0, 0)
+    lesson = loop.draw_lesson(task, task.stage(), settings_for(task), 0, 0)
     assert lesson.inputs.shape == (800, 2)
     assert sorted(lesson.starts.tolist()) == [[2 * k, 2 * k + 1] for k in range(300)]
     assert [(stage.name, end) for stage, end in loop.schedule(task, "standard", 1000)] == [
@@ -174,4 +176,27 @@ def test_the_demos_network_is_the_first_of_the_examples(network):
     assert same_weights(
         ROOT / "simulation/demo_network.npz", ROOT / "examples/networks/standard-0_full_task.npz"
     )
-    assert (network.settings.model_dump(), network.seed) == (simulation.Settings().model_dump(), 0)
+    assert (network.settings.model_dump(), network.seed) == (
+        settings_for(tw.load_task("tdnms")).model_dump(),
+        0,
+    )
+
+
+def test_the_default_settings_learn_a_task_that_needs_memory(cli, tmp_path):
+    def kind(sample, test):
+        stimuli = [
+            {"name": name, "channel": channel, "start": start, "duration": 0.4}
+            for name, channel, start in (("sample", sample, 0.2), ("test", test, 1.2))
+        ]
+        return {
+            "correct_choice": "same" if sample == test else "other",
+            "stimuli": stimuli,
+            "response_window": [2, 2.8],
+        }
+
+    kinds = {sample + test: kind(sample, test) for sample in "AB" for test in "AB"}
+    task = {"name": "match", "choices": ["same", "other"], "trial_duration": 3, "trial_types": kinds}
+    (tmp_path / "task.yaml").write_text(json.dumps(task))
+    status, printed = cli("train", "--task", tmp_path / "task.yaml", "-o", tmp_path / "nets")
+    assert status == 0
+    assert float(printed.split()[-1]) > 0.9

@@ -18,7 +18,7 @@ def spans(values):
 
 @pytest.mark.parametrize("name", ODOR)
 def test_bins_are_those_of_the_authors(name):
-    trials = generate_trials("tdnms", [name], noise=0)
+    trials = generate_trials("tdnms", [name], input_noise=0)
     assert trials.channels == ["light", "odor"]
     assert trials.inputs.shape == (200, 2)
     assert [spans(channel) for channel in trials.inputs.T] == [[(0, 3)], ODOR[name]]
@@ -40,14 +40,16 @@ def test_every_block_holds_its_trial_types(options, block):
 
 
 def test_noise_has_the_stated_spread_and_follows_the_seed():
-    clean, noisy, again = (generate_trials("tdnms", ["SL"] * 50, noise=sd, seed=3) for sd in (0, 0.15, 0.15))
+    clean, noisy, again = (
+        generate_trials("tdnms", ["SL"] * 50, input_noise=sd, seed=3) for sd in (0, 0.15, 0.15)
+    )
     assert (noisy.inputs - clean.inputs).std(axis=0) == pytest.approx(0.15, rel=0.03)
     assert np.array_equal(noisy.inputs, again.inputs)
 
 
 @given(st.floats(0.05, 2), st.integers(0, 99))
 def test_jitter_moves_each_edge_within_its_range_and_the_window_follows(jitter, seed):
-    trials = generate_trials("tdnms", ["SL"] * 5, noise=0, jitter=jitter, seed=seed)
+    trials = generate_trials("tdnms", ["SL"] * 5, input_noise=0, jitter=jitter, seed=seed)
     for odor, (_, opens, end, closes) in zip(
         trials.by_trial(trials.inputs)[..., 1], trials.windows, strict=True
     ):
@@ -58,8 +60,8 @@ def test_jitter_moves_each_edge_within_its_range_and_the_window_follows(jitter, 
 
 
 def test_a_longer_cue_delays_the_next_and_an_omitted_one_does_not():
-    longer = generate_trials("tdnms", ["SS"], noise=0, durations={"odor1": 4})
-    omitted = generate_trials("tdnms", ["LS"], noise=0, omit=["odor1"])
+    longer = generate_trials("tdnms", ["SS"], input_noise=0, durations={"odor1": 4})
+    omitted = generate_trials("tdnms", ["LS"], input_noise=0, omit=["odor1"])
     assert spans(longer.inputs[:, 1]) == [(30, 70), (100, 120)]
     assert spans(omitted.inputs[:, 1]) == [(110, 130)]
 
@@ -70,7 +72,7 @@ def test_a_longer_cue_delays_the_next_and_an_omitted_one_does_not():
         ("odor_2afc", {}, "timed stimuli"),
         ("tdnms", {"probes": ["ZZ"]}, "no trial type ZZ"),
         ("tdnms", {"trials": 10**7}, "at most"),
-        ("tdnms", {"noise": -1}, "negative"),
+        ("tdnms", {"input_noise": -1}, "negative"),
     ],
 )
 def test_mistakes_are_named(task, options, cause):

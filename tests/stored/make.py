@@ -13,7 +13,7 @@ if __name__ == "__main__":
     (home := Path(__file__).parent / SCHEMA_VERSION).mkdir()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        rig = simulation.synthetic_rig(folder / "rig", n_trials=16, n_units=2, n_channels=4)
+        rig = simulation.synthetic_rig(folder / "rig", trials=16, units=2, n_channels=4)
         converters.convert(rig.folder, folder / "recording.nwb", config=rig.config, raw=False)
         analyses.psth(folder / "recording.nwb", window=(0, 4), bin_size=1).save()
         simulation.observe("biased_blocks", folder / "observer.nwb", trials=150)
