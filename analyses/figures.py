@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.rcsetup import cycler
@@ -37,7 +38,9 @@ class _Figure(Figure):
     def _repr_png_(self) -> bytes:
         """The picture, which also lets a notebook show the figure without pyplot."""
         image = BytesIO()
-        self.savefig(image, format="png")
+        # savefig would draw everything twice, once to learn the layout.
+        with mpl.rc_context(_STYLE):
+            FigureCanvasAgg(self).print_png(image)
         return image.getvalue()
 
 

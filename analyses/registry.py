@@ -43,6 +43,7 @@ class Analysis:
     title: str
     per_session: bool
     in_report: bool
+    in_brief: dict[str, Any]
 
     @property
     def summary(self) -> str:
@@ -110,13 +111,13 @@ def _of_stage(sessions: list[Session], stage: str | None) -> list[Session]:
 
 
 def analysis(
-    title: str, *, per_session: bool = False, in_report: bool = True
+    title: str, *, per_session: bool = False, in_report: bool = True, in_brief: dict[str, Any] | None = None
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Register a function of a list of `Session`s and keyword options that returns a `Result`.
 
     The decorated function also takes one session, paths or folders, and the options `group` and `stage`.
-    The report calls it with its defaults, on each session in turn if `per_session`, and leaves it out where it
-    raises `TrialwiseError`.
+    The report calls it with the options `in_brief`, on each session in turn if `per_session`, and leaves it out where
+    it raises `TrialwiseError`. Without `in_report`, only a saved result is shown.
     """
 
     def register(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -143,7 +144,7 @@ def analysis(
                 result.parameters = options | result.parameters
                 return result
 
-        entry = _ANALYSES[function.__name__] = Analysis(run, title, per_session, in_report)
+        entry = _ANALYSES[function.__name__] = Analysis(run, title, per_session, in_report, in_brief or {})
         return run
 
     return register

@@ -1,13 +1,11 @@
 """The report: one HTML file with every analysis that fits the sessions."""
 
-import base64
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
 from importlib.resources import files
-from io import BytesIO
 from pathlib import Path
 
 import pandas as pd
@@ -50,15 +48,11 @@ class _Writer:
     left_out: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def section(self, analysis: Analysis, result: Result, title: str, saved_as: str = "") -> _Section:
-        image = BytesIO()
-        result.plot().savefig(image, format="png")
         if self.figures:
             name = file_stem(f"{title} {saved_as}".strip().replace(" ", "_"))
             result.to_figure(self.figures / f"{name}.{self.kind}", overwrite=self.overwrite)
         tables = {"Table": result.table} | ({} if result.summary is None else {"Summary": result.summary})
-        return _Section(
-            title, analysis.summary, base64.b64encode(image.getvalue()).decode(), tables, saved_as
-        )
+        return _Section(title, analysis.summary, result._picture(), tables, saved_as)
 
     def note(self, analysis: Analysis, reason: object, count: int = 1) -> None:
         self.left_out[analysis.title, str(reason).split(".nwb: ", 1)[-1]] += count
@@ -87,7 +81,7 @@ class _Writer:
         while remaining and shown < _SESSIONS_IN_DETAIL:
             part = remaining[:1] if analysis.per_session else remaining
             try:
-                result = analysis.function(part, group=self.group)
+                result = analysis.function(part, group=self.group, **analysis.in_brief)
             except TrialwiseError as error:
                 faulty = [own for own in part if str(error).startswith(f"{own.path}: ")] or part
                 self.note(analysis, error, len(faulty))
@@ -103,6 +97,13 @@ class _Writer:
                 remaining = [own for own in remaining if own not in dropped]
                 continue
             yield self.section(analysis, result, _titled(analysis, part, everyone))
+            if analysis.in_brief:
+                options = "; ".join(f"{name} {value}" for name, value in analysis.in_brief.items())
+                self.note(
+                    analysis,
+                    f"to be quick, it ran only with {options}. A saved result is shown whole.",
+                    len(part),
+                )
             remaining, shown = remaining[len(part) :], shown + 1
         if remaining:
             self.note(analysis, f"only the first {_SESSIONS_IN_DETAIL} sessions are drawn.", len(remaining))

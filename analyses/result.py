@@ -183,11 +183,14 @@ class Result:
 
     def _repr_html_(self) -> str:
         """For a notebook: the figure, the table and the summary."""
-        picture = base64.b64encode(self.plot()._repr_png_()).decode()  # type: ignore[attr-defined]
         tables = (
             rows.to_html(max_rows=12, index=False) for rows in (self.table, self.summary) if rows is not None
         )
-        return f'<img alt="figure" src="data:image/png;base64,{picture}">' + "".join(tables)
+        return f'<img alt="figure" src="data:image/png;base64,{self._picture()}">' + "".join(tables)
+
+    def _picture(self) -> str:
+        """The figure as a PNG in base 64."""
+        return base64.b64encode(self.plot()._repr_png_()).decode()  # type: ignore[attr-defined]
 
     def plot(self) -> "Figure":
         """The result as a matplotlib figure."""

@@ -68,7 +68,7 @@ def adam(system: dynamics.System, starts: np.ndarray, tolerance: float) -> tuple
 
 def fixed_points(network: simulation.Network, level: float, tolerance: float, n_starts: int) -> None:
     rng, weights = np.random.default_rng(0), network.weights
-    states = network.run(network.trials(40, noise=0), unit_noise=0)[0]
+    states = network.run(network.trials(40, input_noise=0), unit_noise=0)[0]
     starts = states[rng.integers(len(states), size=n_starts)] + rng.normal(0, 10**0.5, (n_starts, 128))
     system = dynamics.System(
         weights["w_rec"].astype(float), level * weights["w_in"][1] + weights["bias"], 0.2

@@ -69,19 +69,49 @@ def staged(*paths: Path, overwrite: bool) -> Iterator[list[Path]]:
     """
     targets = [path.resolve() for path in paths]
     partials = [path.with_name(f".{path.name}.partial") for path in targets]
+    with explained(paths[-1] if paths else None), ExitStack() as stack:
+        for target, partial in zip(targets, partials, strict=True):
+            stack.enter_context(locked(target))
+            partial.unlink(missing_ok=True)
+            stack.callback(partial.unlink, missing_ok=True)
+        if not overwrite:
+            refuse_existing(*paths)
+        yield partials
+        for partial in partials:
+            sync(partial)
+        for target, partial in zip(targets, partials, strict=True):
+            partial.replace(target)
+
+
+@contextmanager
+def staged_folder(path: Path, *, overwrite: bool = False) -> Iterator[Path]:
+    """Yield a folder's temporary name, with room for scratch beside it, and move it into place if the block succeeds.
+
+    `path` must then be absent or empty. With `overwrite`, the files go among those that it holds.
+    """
+    target = path.resolve()
+    scratch = target.with_name(f".{target.name}.partial")
+    with explained(path), locked(target):
+        shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            yield (whole := scratch / "whole")
+            if overwrite and target.exists():
+                for file in filter(Path.is_file, list(whole.rglob("*"))):
+                    (place := target / file.relative_to(whole)).parent.mkdir(parents=True, exist_ok=True)
+                    file.replace(place)
+            else:
+                with suppress(FileNotFoundError):
+                    target.rmdir()
+                whole.rename(target)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def explained(path: Path | None) -> Iterator[None]:
+    """Say why writing `path` failed, where the user can mend it."""
     try:
-        with ExitStack() as stack:
-            for target, partial in zip(targets, partials, strict=True):
-                stack.enter_context(locked(target))
-                partial.unlink(missing_ok=True)
-                stack.callback(partial.unlink, missing_ok=True)
-            if not overwrite:
-                refuse_existing(*paths)
-            yield partials
-            for partial in partials:
-                sync(partial)
-            for target, partial in zip(targets, partials, strict=True):
-                partial.replace(target)
+        yield
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
         fix = (
@@ -90,13 +120,13 @@ def staged(*paths: Path, overwrite: bool) -> Iterator[list[Path]]:
             else "Check the path and its rights"
         )
         raise TrialwiseError(
-            f"{paths[-1]}: could not be written ({cause}). No existing file was changed. {fix}, then run again."
+            f"{path}: could not be written ({cause}). No existing file was changed. {fix}, then run again."
         ) from error
     except Exception as error:
         if not re.search("embedded NULL|surrogates not allowed", str(_root(error))):
             raise
         raise TrialwiseError(
-            f"{paths[-1]}: a name or text in its sources holds a NUL or a broken character, which NWB cannot store. "
+            f"{path}: a name or text in its sources holds a NUL or a broken character, which NWB cannot store. "
             "Remove it."
         ) from error
 

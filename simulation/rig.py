@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from trialwise.safe_write import refuse_existing
+from trialwise.safe_write import refuse_existing, staged_folder
 from trialwise.task import NO_CHOICE, Task, load_task
 
 from .rig_files import spike_shape, write_bpod, write_imec, write_nidq, write_phy
@@ -17,6 +17,8 @@ PROBE_RATE, NIDQ_RATE = 30000.0, 25000.0
 _BPOD_TICK = 1e-4
 _PULSE_SECONDS = 0.01
 _BLOCK = 300_000
+_RUN, _LOG = Path("demo_g0"), "demo_tDNMS_20260302_140500.mat"
+_BINARY, _PHY = _RUN / "demo_g0_imec0/demo_g0_t0.imec0.ap.bin", _RUN / "demo_g0_imec0/kilosort4"
 _CONFIG = """\
 timezone: America/Denver
 task: tdnms
@@ -169,18 +171,7 @@ def synthetic_rig(
     ]
     peaks = rng.integers(n_channels, size=units)
 
-    run, probe_first = folder / "demo_g0", int(rng.integers(10**5, 10**6))
-    binary = run / "demo_g0_imec0" / "demo_g0_t0.imec0.ap.bin"
-    blocks = _probe_blocks(int(duration * PROBE_RATE), trains, peaks, n_channels, rng)
-    write_imec(binary, blocks, n_channels=n_channels, first_sample=probe_first)
-    phy = write_phy(
-        binary.parent / "kilosort4",
-        trains,
-        peak_channels=peaks,
-        n_channels=n_channels,
-        sorted_file=binary.name,
-    )
-
+    probe_first = int(rng.integers(10**5, 10**6))
     kept = rng.permutation(trials)[int(np.ceil(lost_pulses * trials)) :]
     pulses = np.r_[truth["start_time"].to_numpy()[kept], rng.uniform(0, duration, spurious_pulses)]
     true_rate = NIDQ_RATE * (1 - drift_ppm * 1e-6)
@@ -198,26 +189,21 @@ def synthetic_rig(
             )
             yield word[:, None]
 
-    write_nidq(run / "demo_g0_t0.nidq.bin", nidq_blocks(), first_sample=nidq_first)
-    log = write_bpod(
-        folder / "demo_tDNMS_20260302_140500.mat",
-        logged,
-        states,
-        [{"Port1In": own} if len(own) else {} for own in licks],
-        TrialTypes=np.array([("SS", "SL", "LS").index(name) + 1.0 for name in names]),
-        TrialSettings=[{"GUI": {"RewardAmount": 5.0}}] * trials,
-    )
-    config = folder / "config.yaml"
-    config.write_text(_CONFIG)
-    return Rig(
-        folder,
-        run,
-        phy,
-        log,
-        config,
-        truth,
-        lick_times,
-        [train / PROBE_RATE for train in trains],
-        preferred,
-        peaks,
-    )
+    with staged_folder(folder, overwrite=overwrite) as partial:
+        blocks = _probe_blocks(int(duration * PROBE_RATE), trains, peaks, n_channels, rng)
+        write_imec(partial / _BINARY, blocks, n_channels=n_channels, first_sample=probe_first)
+        write_phy(
+            partial / _PHY, trains, peak_channels=peaks, n_channels=n_channels, sorted_file=_BINARY.name
+        )
+        write_nidq(partial / _RUN / "demo_g0_t0.nidq.bin", nidq_blocks(), first_sample=nidq_first)
+        write_bpod(
+            partial / _LOG,
+            logged,
+            states,
+            [{"Port1In": own} if len(own) else {} for own in licks],
+            TrialTypes=np.array([("SS", "SL", "LS").index(name) + 1.0 for name in names]),
+            TrialSettings=[{"GUI": {"RewardAmount": 5.0}}] * trials,
+        )
+        (partial / "config.yaml").write_text(_CONFIG)
+    files = folder / _RUN, folder / _PHY, folder / _LOG, folder / "config.yaml"
+    return Rig(folder, *files, truth, lick_times, [train / PROBE_RATE for train in trains], preferred, peaks)

@@ -11,6 +11,7 @@ from trialwise.session import Session
 
 from ..conditions import one_of, subject_fields
 from ..groups import describe
+from ..kernels.rates import z_scored
 from ..regions import macro_area
 from ..registry import analysis
 from ..result import Result, labelled
@@ -182,12 +183,6 @@ def tuning_shapes(
     clusters
         By default the number from 2 to 10 with the best silhouette.
     """
-    from sklearn.cluster import KMeans
-    from sklearn.manifold import TSNE
-    from sklearn.metrics import silhouette_score
-
-    from ..kernels.rates import z_scored
-
     rows = _of_term(fitted_units(sessions, saved, areas, None), term).query(
         "significant and kind == 'smooth'"
     )
@@ -196,6 +191,10 @@ def tuning_shapes(
             f"{sessions[0].path}: clustering needs 12 units that are tuned to a smooth term, not {len(rows)}, "
             "and two clusters."
         )
+    from sklearn.cluster import KMeans
+    from sklearn.manifold import TSNE
+    from sklearn.metrics import silhouette_score
+
     curves = rows[[*UNIT, "term"]].merge(saved_table(sessions, saved, "gam", "curves"))
     shapes = z_scored(curves["value"].to_numpy().reshape(len(rows), -1), 1)
     fits = {

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 DESCRIPTIVE = "psychometric"
 #: The authors' bound on the spread of a cumulative normal, 10, as a threshold in percent.
 _WIDEST = 1000 * 2**0.5
+#: Spare cores share a subject's likelihoods, unless those are so short that the threads would wait for each other.
+_MAX_THREADS, _TRIALS_FOR_THREADS = 4, 4000
 
 
 def _observers(models: list[str] | None, current: bool, starts: int) -> tuple[list["Observer"], bool]:
@@ -69,6 +71,7 @@ def _fit(
             {"model": name, "flag": "no responses"}
             for name in [DESCRIPTIVE] * descriptive + [own.variant.name for own in observers]
         ], {}
+    threads = threads if len(trials.first) > _TRIALS_FOR_THREADS else 1
     pairs, rows = list(folds(trials)), [_descriptive(trials, seed)] if descriptive else []
     fits = fit_observers([trials, *(train for train, _ in pairs)], observers, starts, seed, True, threads)
     for own in observers:
@@ -99,7 +102,7 @@ def _fit(
     return rows, priors
 
 
-@analysis("Priors")
+@analysis("Priors", in_brief={"model": "psychometric,omniscient,fixed,cp,exp,exp_bias,exp_action"})
 def prior_fit(
     sessions: list[Session],
     *,
@@ -141,7 +144,7 @@ def prior_fit(
         one_of("evidence", evidence, EVIDENCE),
     )
     found = samples(sessions, per, biased_only=True)
-    threads = max(n_workers(jobs) // len(found), 1)
+    threads = int(np.clip(n_workers(jobs) // len(found), 1, _MAX_THREADS))
     fits = run_all(
         partial(
             _fit, observers=observers, descriptive=descriptive, starts=starts, seed=seed, threads=threads

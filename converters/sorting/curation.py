@@ -2,14 +2,15 @@
 
 import hashlib
 import json
-import shutil
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
 from trialwise.errors import TrialwiseError, reading
+from trialwise.safe_write import staged_folder
 from trialwise.session import Session
 from trialwise.work import n_workers
 
@@ -30,6 +31,7 @@ def _digest(samples: np.ndarray) -> str:
 
 
 def _export(stream: Stream, sorting: Sorting, folder: Path) -> None:
+    from sklearn.metrics.pairwise import cosine_similarity
     from spikeinterface.core import aggregate_channels
     from spikeinterface.exporters import export_to_phy
 
@@ -40,6 +42,10 @@ def _export(stream: Stream, sorting: Sorting, folder: Path) -> None:
     )
     analyzer = analyzer_of(samples, np.repeat(np.arange(len(units)), units["n_spikes"]), recording)
     analyzer.compute(["waveforms", "templates"])
+    # SpikeInterface's own cosines take a quarter of a minute to compile, in every process.
+    templates = analyzer.get_extension("templates").get_data() * analyzer.sparsity.mask[:, None]
+    cosines = cosine_similarity(templates.reshape(len(templates), -1))
+    analyzer.extensions["template_similarity"] = SimpleNamespace(get_data=lambda: cosines)
     export_to_phy(analyzer, folder, use_relative_path=True, verbose=False)
     (folder / "cluster_si_unit_ids.tsv").unlink(missing_ok=True)
     shown = {"group": units["label"].where(units["label_source"] == "phy", "unsorted")}
@@ -76,17 +82,9 @@ def export_phy(file: str | Path, output: str | Path, *, jobs: int | None = None)
     sizes = [streams[device].recording.get_total_memory_size() for device in sortings]
     require_space(Path(output), 1.2 * (sum(sizes) + max(sizes)), "Free some, or name another folder.")
     for device, folder in folders.items():
-        partial = folder.absolute().with_name(f".{folder.absolute().name}.partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        try:
-            with working(n_workers(jobs)), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                _export(streams[device], sortings[device], partial / "phy")
-            if folder.exists():
-                folder.rmdir()
-            (partial / "phy").rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
+        with staged_folder(folder) as partial, working(n_workers(jobs)), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            _export(streams[device], sortings[device], partial)
     return list(folders.values())
 
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from trialwise.arrays import read_npz
 from trialwise.errors import TrialwiseError, listing, warn
-from trialwise.safe_write import locked, staged
+from trialwise.safe_write import explained, locked, staged
 from trialwise.session import Session
 from trialwise.work import n_workers, progress
 
@@ -168,6 +168,13 @@ def require_space(folder: Path, needed: float, fix: str) -> None:
         )
 
 
+def _refuse_units(session: Session, overwrite: bool) -> None:
+    count = len(session.units)
+    session.forget()
+    if count and not overwrite:
+        raise TrialwiseError(f"{session.path}: it has units already. Replace them with --overwrite.")
+
+
 def sort(
     file: str | Path,
     *,
@@ -198,8 +205,7 @@ def sort(
 
     path, preset, sorter = Path(file), preset_named(inclusion), sorter.lower()
     with Session(path) as session:
-        if len(session.units) and not overwrite:
-            raise TrialwiseError(f"{path}: it has units already. Replace them with --overwrite.")
+        _refuse_units(session, overwrite)
         settings, streams = _settings(sorter, parameters or {}), streams_of(session)
         if preset == "noel" and "kilosort" not in sorter:
             raise TrialwiseError("The rule noel needs Kilosort's labels. Use another with this sorter.")
@@ -228,7 +234,9 @@ def sort(
             for number, shank in stream.shanks().items()
         }
         session.close()
-        with locked(folder):
+        with explained(folder.parent), locked(folder):
+            # The run that held the lock may have stored units meanwhile.
+            _refuse_units(session, overwrite)
             shutil.rmtree(folder / "work", ignore_errors=True)
             largest = max(shank.get_total_memory_size() for shank in shanks.values())
             require_space(

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -100,6 +99,7 @@ def replace_units(
 ) -> None:
     from trialwise.columns import to_table
 
+    from ..writing.context import processing_module
     from ..writing.electrodes import add_electrodes
     from ..writing.units import add_units
 
@@ -111,9 +111,7 @@ def replace_units(
         with appending(file) as nwbfile:
             add_units(nwbfile, sortings, recording, add_electrodes(nwbfile, recording, sortings, {}))
             for name, rows in ((name, rows) for name, rows in tables.items() if len(rows)):
-                module: Any = nwbfile.processing.get("ecephys") or nwbfile.create_processing_module(
-                    "ecephys", "Spike sorting."
-                )
+                module = processing_module(nwbfile, "ecephys", "Spike sorting.")
                 module.add(to_table(name, _TABLES[name], rows, dict.fromkeys(rows, _TABLES[name])))
         if preset:
             set_inclusion(file, preset)

@@ -15,6 +15,7 @@ from trialwise.schema import TaskTrials
 from trialwise.task import OUTCOMES, Task
 
 from ..records import Log, Pulses
+from .context import processing_module
 
 _OUTCOME_MEANINGS = " ".join(f"{name}: {meaning}" for name, (_, meaning) in OUTCOMES.items())
 TRIAL_COLUMNS = {
@@ -34,9 +35,7 @@ _STATE_COLUMNS = {"start_time": "When the state was entered.", "stop_time": "Whe
 
 
 def _module(nwbfile: NWBFile) -> ProcessingModule:
-    return nwbfile.processing.get("behavior") or nwbfile.create_processing_module(
-        "behavior", "The rig's log."
-    )
+    return processing_module(nwbfile, "behavior", "The rig's log.")
 
 
 def _lasting(intervals: pd.DataFrame) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pynwb import NWBFile
+from pynwb import NWBFile, ProcessingModule
 from pynwb.file import Subject
 
 import trialwise
@@ -75,6 +75,13 @@ def new_file(metadata: Metadata, description: str) -> NWBFile:
         was_generated_by=[["trialwise", trialwise.__version__]],
         **fields,
     )
+
+
+def processing_module(nwbfile: NWBFile, name: str, description: str) -> ProcessingModule:
+    # An empty module is falsy, so `get(...) or` would not do.
+    if name in nwbfile.processing:
+        return nwbfile.processing[name]
+    return nwbfile.create_processing_module(name, description)
 
 
 def task_definition(task: Task) -> Any:

@@ -13,6 +13,7 @@ from trialwise.schema import NamedArray, NetworkModel, RateSeries
 
 from ..records import Rates, Simulated
 from .behavior import timing_of
+from .context import processing_module
 
 _UNITS = {"region": "The brain region.", "layer": "The layer of the network."}
 _HISTORY = {
@@ -55,7 +56,7 @@ def add_rates(nwbfile: NWBFile, rates: Rates, units: Any) -> None:
     """`units` is the table that describes them, where the file has one already."""
     if units is None:
         units = _units("rate_units", rates)
-        nwbfile.create_processing_module("ecephys", "The units of the rate series.").add(units)
+        processing_module(nwbfile, "ecephys", "The units of the rate series.").add(units)
     timing = timing_of(rates.times, rates.duration)
     rows = DynamicTableRegion(
         name="units", description="Its columns.", data=np.arange(len(units)), table=units

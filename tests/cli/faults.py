@@ -11,13 +11,40 @@ import shutil
 import signal
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import h5py
+import numpy as np
 
+from trialwise import converters
+from trialwise.analyses.registry import registered
 from trialwise.cli import main
 
 HOME, COMMAND = Path(sys.argv[1]), sys.argv[2:]
+
+
+def threshold_sorter(_, recording, *arguments, **settings):
+    """One unit per half of the shank. It stands in for the sorter, which would take minutes over all these runs."""
+    from spikeinterface.core import NumpySorting
+
+    traces = recording.get_traces()
+    samples, channels = np.nonzero(
+        (traces[1:-1] < -6 * traces.std()) & (np.diff(np.sign(np.diff(traces, axis=0)), axis=0) > 0)
+    )
+    return NumpySorting.from_samples_and_labels([samples + 1], [2 * channels // traces.shape[1]], 30_000)
+
+
+if COMMAND[0] in ("sort", "phy"):
+    import spikeinterface.sorters
+
+    spikeinterface.sorters.run_sorter = threshold_sorter
+if COMMAND[0] == "phy":
+    converters.sort(HOME / "start/m.nwb", sorter="simple", motion=False, jobs=1)
+if COMMAND[0] == "demo":
+    # The report has a test of its own, so here one analysis is enough.
+    for name in registered().keys() - {"performance"}:
+        del registered()[name]
 
 
 def fresh(name):
@@ -33,6 +60,8 @@ def start(prepare=lambda: None):
         main(COMMAND)
     except SystemExit as stop:
         status = stop.code or 0
+    except Exception:
+        traceback.print_exc()
     finally:
         os._exit(status)
 
@@ -68,7 +97,8 @@ def verify(name, before, whole):
     after = visible()
     assert after.keys() >= before.keys(), name
     assert all(data == before.get(path) or content(path) == whole[path] for path, data in after.items()), name
-    assert finish(start()) == 0, name
+    # An export is never replaced, so one that was finished is refused.
+    assert finish(start()) == (COMMAND[0] == "phy" and after.keys() == whole.keys()), name
     assert {path: content(path) for path in visible()} == whole, name
 
 

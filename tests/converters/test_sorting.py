@@ -109,6 +109,10 @@ def test_merges_splits_and_labels_come_back_from_phy(sorted_folder, cli, tmp_pat
     with tw.open(path) as session:
         before = {unit: session.spike_times(unit) for unit in session.units.index}
     assert cli("phy", path, "-o", tmp_path / "phy", "--jobs", 1)[0] == 0
+    alike = np.load(tmp_path / "phy/similar_templates.npy")
+    shanks = tw.open(path).units.shank.to_numpy()
+    np.testing.assert_allclose(alike.diagonal(), 1, atol=1e-5)
+    assert not alike[shanks[:, None] != shanks].any()
     clusters, count = np.load(tmp_path / "phy/spike_clusters.npy").ravel(), len(before)
     clusters[clusters <= 1] = count
     clusters[clusters == 2] = count + 1 + np.arange((clusters == 2).sum()) % 2
