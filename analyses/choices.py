@@ -67,13 +67,17 @@ def _on_chunk(
 
 
 def on_choices(
-    work: Callable[[list[Coded]], list[Any]], sessions: list[Session], stimulus: str | None, jobs: int | None
+    work: Callable[[list[Coded]], list[Any]],
+    sessions: list[Session],
+    stimulus: str | None,
+    jobs: int | None,
+    size: int = 35,
 ) -> list[tuple[dict[str, Any], Any]]:
-    """Each session's labels, and what `work` makes of it, which gets a few dozen at a time.
+    """Each session's labels, and what `work` makes of it, which gets `size` at a time.
 
     A session that lacks the columns gets None and a `flag`. If all do, that is an error.
     """
-    chunks = [sessions[first : first + 35] for first in range(0, len(sessions), 35)]
+    chunks = [sessions[first : first + size] for first in range(0, len(sessions), size)]
     run = partial(_on_chunk, work=work, stimulus=stimulus)
     found = [own for part in run_all(run, chunks, "Analysing", jobs, per_worker=3) for own in part]
     if all(isinstance(own, TrialwiseError) for _, own in found):

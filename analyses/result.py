@@ -14,7 +14,7 @@ from trialwise.curriculum import age_in_days
 from trialwise.errors import TrialwiseError, listing
 from trialwise.safe_write import staged, write_text
 from trialwise.session import Session
-from trialwise.work import progress
+from trialwise.work import run_all
 
 from .choices import originals
 from .conditions import subject_fields
@@ -257,47 +257,32 @@ class Result:
         places = {
             label: tables[label].groupby(keys, observed=True).indices for label, keys in keyed.items() if keys
         }
-        saved, layout = (
-            0,
-            {"figure": self.draw.__name__, "within": self.within, "shared": list(self.shared_arrays)},
-        )
+        layout = {"figure": self.draw.__name__, "within": self.within, "shared": list(self.shared_arrays)}
         layout["cohort"] = (
             cohort_digest(self.sessions) if len(places) < len(tables) or self.shared_arrays else ""
         )
-        with progress("Saving", len(self.sessions)) as advance:
-            for index, session in enumerate(in_turn(self.sessions)):
-                keys = {
-                    label: (session.subject, session.session_id)
-                    if len(keyed[label]) == 2
-                    else session.subject
-                    for label in places
-                }
-                own = {
-                    label: tables[label].iloc[rows[keys[label]]]
-                    for label, rows in places.items()
-                    if keys[label] in rows
-                }
-                if "table" in own:
-                    own |= {label: rows for label, rows in tables.items() if label not in places}
-                    arrays = self.session_arrays[index] if self.session_arrays else {}
-                    columns = self.trial_columns(index) if self.trial_columns else {}
-                    session.close()
-                    store(
-                        session.path,
-                        Stored(
-                            name,
-                            self.name,
-                            self.parameters,
-                            own,
-                            self.shared_arrays | arrays,
-                            columns,
-                            layout,
-                        ),
-                    )
-                    session.forget()
-                    saved += 1
-                advance(1)
-        if not saved:
+        parts = []
+        for index, session in enumerate(in_turn(self.sessions)):
+            keys = {
+                label: (session.subject, session.session_id) if len(keyed[label]) == 2 else session.subject
+                for label in places
+            }
+            own = {
+                label: tables[label].iloc[rows[keys[label]]]
+                for label, rows in places.items()
+                if keys[label] in rows
+            }
+            if "table" in own:
+                own |= {label: rows for label, rows in tables.items() if label not in places}
+                arrays = self.shared_arrays | (self.session_arrays[index] if self.session_arrays else {})
+                columns = self.trial_columns(index) if self.trial_columns else {}
+                parts.append(
+                    Stored(session.path, name, self.name, self.parameters, own, arrays, columns, layout)
+                )
+        if not parts:
             raise TrialwiseError(
                 f"The result of {self.name} belongs to no one session. Write its table with -o."
             )
+        for session in self.sessions:
+            session.forget()
+        run_all(store, parts, "Saving", self.parameters.get("jobs") if len(parts) > 100 else 1)

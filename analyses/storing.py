@@ -42,6 +42,7 @@ class Prior:
 class Stored:
     """One session's part of a result."""
 
+    path: Any
     name: str
     analysis: str
     parameters: dict[str, Any]
@@ -111,13 +112,13 @@ def _estimate(name: str, prior: Prior, trials: Any) -> Any:
     )  # fmt: skip
 
 
-def store(path: Path, own: Stored) -> None:
+def store(own: Stored) -> None:
     """pynwb writes the parts into a file in memory, from which they are copied: reading the session would cost more."""
     from pynwb import NWBFile
 
     from trialwise.columns import to_table
 
-    if not isinstance(path, Path):
+    if not isinstance(path := own.path, Path):
         raise TrialwiseError(
             f"{path}: a remote file cannot be changed. Download it, or write the table with -o."
         )

@@ -13,7 +13,7 @@ from trialwise.errors import TrialwiseError, listing, warn
 from trialwise.safe_write import appending, editing, refuse_existing, staged
 from trialwise.session import PROVENANCE, Session, raw_sibling
 from trialwise.task import load_task
-from trialwise.work import progress
+from trialwise.work import run_all
 
 from .channels import read_channels, set_regions
 from .config import Config, ConfigLike, load_config
@@ -205,6 +205,13 @@ def _relatives(paths: list[Path], subjects: set[str | None]) -> list[Entry]:
     return entries
 
 
+def _update(change: tuple[Path, Entry]) -> None:
+    from .writing.update import update_metadata
+
+    path, entry = change
+    update_metadata(path, entry.metadata, entry.trials, amended=True)
+
+
 def amend(
     files: PathsLike,
     *,
@@ -232,8 +239,6 @@ def amend(
     with the brain `region` of each `channel`, and `inclusion` a rule of `sort`. A folder from `export_phy` replaces
     its units. Returns the files.
     """
-    from .writing.update import update_metadata
-
     settings = load_config(
         config, subjects=subjects, task=task, curriculum=curriculum, stage=stage, subject=subject, species=species,
         sex=sex, age=age, timezone=timezone, start_time=start_time, sample_rate=sample_rate,
@@ -287,8 +292,5 @@ def amend(
             for remark in [*done.remarks, *_add(session, entries[0], group, settings, raw, jobs)]:
                 warn(remark)
         return paths
-    with progress("Amending", len(paths)) as advance:
-        for path, entry in zip(paths, entries, strict=True):
-            update_metadata(path, entry.metadata, entry.trials, amended=True)
-            advance(1)
+    run_all(_update, list(zip(paths, entries, strict=True)), "Amending", jobs, per_worker=30)
     return paths

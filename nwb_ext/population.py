@@ -83,7 +83,10 @@ class RateUnits:
 
         group, data = self._group, self._group["data"]
         times = hdf.sample_times(group)
-        rates = np.ascontiguousarray(self._values.take(rows, axis=1), dtype=np.float32)
+        every = np.array_equal(rows, np.arange(len(self.ids)))
+        rates = np.ascontiguousarray(
+            self._values if every else self._values.take(rows, axis=1), dtype=np.float32
+        )
         binned = bin_samples(rates, times, self.sample_duration, edges)
         binned *= data.attrs.get("conversion", 1.0)
         binned += data.attrs.get("offset", 0.0)

@@ -76,7 +76,7 @@ def _as_at_home(function: Callable[[Item], Value], folder: Path, item: Item) -> 
     """In a worker: with the caller's working folder, and keeping the warnings that are meant for the user."""
     with suppress(OSError):
         os.chdir(folder)
-    with warnings.catch_warnings(record=True) as caught:
+    with warnings.catch_warnings(record=True) as caught, one_blas_thread():
         warnings.simplefilter("always", TrialwiseWarning)
         return function(item), [str(own.message) for own in caught if own.category is TrialwiseWarning]
 

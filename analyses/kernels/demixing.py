@@ -5,6 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
+_ROWS_AT_ONCE = 500
+
 
 def projectors(shape: tuple[int, ...]) -> dict[tuple[int, ...], np.ndarray]:
     """For each set of factors, the matrix (cell, cell) that keeps its part. The empty set is time's."""
@@ -116,11 +118,18 @@ def demix(
 
 
 def part_squares(
-    products: np.ndarray, levels: np.ndarray, shape: tuple[int, ...], parts: np.ndarray
+    products: np.ndarray, draws: list[np.ndarray], shape: tuple[int, ...], parts: np.ndarray
 ) -> np.ndarray:
-    """Each factor part's sum of squares over what noise would give it, which grows as cells get unequal counts.
+    """(draw, part): the sum of squares over what noise would give it, which grows as cells get unequal counts.
 
-    The trials' inner `products` make a null draw cheap.
+    Each draw is levels (factor, trial). The trials' inner `products` make it cheap, and many share a pass over them.
     """
-    means = averaging(levels, shape)
-    return np.tensordot(parts, means @ products @ means.T) / np.tensordot(parts, means @ means.T).clip(1e-300)
+    found, count = [], max(_ROWS_AT_ONCE // int(np.prod(shape)), 1)
+    for first in range(0, len(draws), count):
+        means = np.array([averaging(levels, shape) for levels in draws[first : first + count]])
+        mixed = (means.reshape(-1, len(products)) @ products).reshape(means.shape)
+        squares, noise = (
+            np.einsum("pab,dab->dp", parts, own @ means.swapaxes(1, 2)) for own in (mixed, means)
+        )
+        found.append(squares / noise.clip(1e-300))
+    return np.concatenate(found)

@@ -1,14 +1,15 @@
 """A network's fixed points, limit cycles and flow under constant inputs."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from trialwise.cohort import in_turn
 from trialwise.errors import TrialwiseError
 from trialwise.session import Session
+from trialwise.work import run_all
 
 from ..conditions import identity, one_of
 from ..kernels.rates import Components, condition_means, principal_components
@@ -82,7 +83,8 @@ def _one_network(
 
     from ..kernels import dynamics
 
-    network, rng = load_network(session), np.random.default_rng(seed)
+    with Session(session.path) as opened:
+        network, subject, rng = load_network(opened), identity(opened), np.random.default_rng(seed)
     trials, own, weights = network.trials(40, input_noise=0, seed=seed), network.settings, network.weights
     states = network.run(trials, unit_noise=0)[0].astype(float)
     space, scale = principal_components(states), np.sqrt(own.units / 128)
@@ -102,7 +104,7 @@ def _one_network(
         starts += rng.choice([0, 0.3, np.sqrt(10)], (n_starts, 1)) * rng.standard_normal(starts.shape)
         found = dynamics.fixed_points(system, starts, tolerance, scale)
         cycles, unsettled = _cycles(network, level, starts[:_FREE_RUNS], n_trials * len(states) // 40)
-        labels = identity(session) | {"input": name}
+        labels = subject | {"input": name}
         rows += [
             labels | row | _place(network, space, point)
             for row, point in zip(_points(system, found), found, strict=True)
@@ -161,6 +163,7 @@ def fixed_points(
     tolerance: float = 1e-6,
     free_run: int = 60,
     seed: int = 0,
+    jobs: int | None = None,
 ) -> Result:
     """A network's fixed points, slow points and limit cycles under each constant input, without noise.
 
@@ -184,9 +187,10 @@ def fixed_points(
     """
     if not (0 < starts <= 1_000_000 and tolerance > 0 and 0 < free_run <= 10_000):
         raise TrialwiseError("starts must be 1 to 1,000,000, free_run 1 to 10,000, and tolerance above 0.")
-    found = [
-        _one_network(session, inputs, starts, tolerance, free_run, seed) for session in in_turn(sessions)
-    ]
+    work = partial(
+        _one_network, stated=inputs, n_starts=starts, tolerance=tolerance, n_trials=free_run, seed=seed
+    )
+    found = run_all(work, sessions, "Searching", jobs, per_worker=5)
     table, summary = (pd.concat([own[part] for own in found], ignore_index=True) for part in (0, 1))
     return Result(table, _draw, [own[2] for own in found], tables={"summary": summary}, within=["input"])
 

@@ -73,8 +73,8 @@ def _null(
         np.delete(levels, axis, 0)[:, found.kept],
         products[found.kept, found.kept],
     )
-    return np.array(
-        [demixing.part_squares(inner, np.insert(others, axis, draw, 0), shape, parts) for draw in draws]
+    return demixing.part_squares(
+        inner, [np.insert(others, axis, draw, 0) for draw in draws], shape, parts
     ), found
 
 

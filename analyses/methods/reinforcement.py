@@ -220,7 +220,7 @@ def rl_recovery(
     that each model wins by BIC. The options are those of `rl_fit`.
     """
     work = partial(_recoveries, variants=_variants(model, starts), starts=starts, seed=seed)
-    return recovery_result(as_table(on_choices(work, sessions, stimulus, jobs)), draw_recovery)
+    return recovery_result(as_table(on_choices(work, sessions, stimulus, jobs, size=3)), draw_recovery)
 
 
 def _measures(trials: np.ndarray) -> pd.Series:
@@ -266,7 +266,7 @@ def rl_check(
     `low` and `high` hold 95% of the `repeats` plays. The other options are those of `rl_fit`.
     """
     work = partial(_checks, variants=_variants([model], 10)[:1], repeats=max(repeats, 1), seed=seed)
-    table = as_table(on_choices(work, sessions, stimulus, jobs))
+    table = as_table(on_choices(work, sessions, stimulus, jobs, size=6))
     means = {
         name: describe(originals(table), name, ["measure", "term"]).set_index(["measure", "term"])["mean"]
         for name in ("observed", "simulated")

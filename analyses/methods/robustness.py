@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from trialwise.cohort import by_subject, in_turn
 from trialwise.errors import TrialwiseError, listing
 from trialwise.session import Session
+from trialwise.work import run_all
 
 from ..conditions import identity, one_of
 from ..groups import contrast, describe
@@ -178,6 +180,28 @@ def _bench(session: Session, trials: int, seed: int, threshold: str) -> _Bench:
     return _Bench(load_network(session), trials, seed, held_out)
 
 
+def _tested(
+    session: Session,
+    tests: list[str] | None,
+    levels: list[float] | None,
+    trials: int,
+    seed: int,
+    threshold: str,
+) -> list[dict[str, Any]]:
+    from trialwise.simulation.rnn.scoring import is_forced
+
+    with Session(session.path) as own:
+        bench, labels = _bench(own, trials, seed, threshold), identity(own)
+    fitting, rows = list(_LEVELS if is_forced(bench.draw(_TEST, 1)) else _AXES), []
+    for test in [one_of("test", name, fitting) for name in tests or fitting]:
+        found = _sweep(bench, test, levels or _LEVELS[test]) if test in _LEVELS else _TESTS[test](bench)
+        blank = {"test": test, "condition": ""} | dict.fromkeys(
+            ("level", "accuracy", "mse", "response", "peak"), np.nan
+        )
+        rows += [labels | blank | row for row in found]
+    return rows
+
+
 @analysis("Robustness")
 def robustness(
     sessions: list[Session],
@@ -187,6 +211,7 @@ def robustness(
     threshold: str = "held-out",
     trials: int = 100,
     seed: int = 0,
+    jobs: int | None = None,
 ) -> Result:
     """A network's behaviour under input noise, jittered cues, probes, cues of other lengths and an ambiguous cue.
 
@@ -207,18 +232,8 @@ def robustness(
     seed
         Sets the trials, which are the same for every network.
     """
-    from trialwise.simulation.rnn.scoring import is_forced
-
-    rows = []
-    for session in in_turn(sessions):
-        bench = _bench(session, trials, seed, threshold)
-        fitting = list(_LEVELS if is_forced(bench.draw(_TEST, 1)) else _AXES)
-        for test in [one_of("test", name, fitting) for name in tests or fitting]:
-            found = _sweep(bench, test, levels or _LEVELS[test]) if test in _LEVELS else _TESTS[test](bench)
-            labels = identity(session) | {"test": test, "condition": "", "level": np.nan}
-            rows += [
-                labels | dict.fromkeys(("accuracy", "mse", "response", "peak"), np.nan) | row for row in found
-            ]
+    work = partial(_tested, tests=tests, levels=levels, trials=trials, seed=seed, threshold=threshold)
+    rows = [row for own in run_all(work, sessions, "Testing", jobs, per_worker=4) for row in own]
     if not rows:
         raise TrialwiseError(
             f"{sessions[0].path}: the test {listing(tests or ())} needs trials with two cues."

@@ -210,7 +210,7 @@ def pseudo_population(
     return Result(pd.DataFrame(rows), draw, [], dict(vars(prepare)), tables, shared_arrays=arrays | rates_of)
 
 
-@analysis("Tangling")
+@analysis("Tangling", in_brief={"trials": 100})
 def tangling(
     sessions: list[Session],
     *,
