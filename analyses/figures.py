@@ -110,7 +110,15 @@ def draw_points(axes: Axes, table: Any, x: str, y: str, palette: dict[Any, Any])
         parts = list(points[points[x] == category].groupby("label"))
         for offset, (label, own) in zip(np.linspace(-0.5, 0.5, len(parts) + 2)[1:-1], parts, strict=True):
             spread = np.linspace(-0.25, 0.25, len(own) + 2)[1:-1] / len(parts)
-            axes.plot(place + offset + spread, own[y], "o", color=palette[label], ms=3.5, alpha=0.7, mew=0)
+            axes.plot(
+                place + offset + spread,
+                own[y],
+                "o",
+                color=palette[label],
+                ms=3.5 if len(own) > 2 else 6,
+                alpha=0.8,
+                mew=0,
+            )
             if len(own) > 2:
                 mean = against_zero(own[y])
                 axes.errorbar(

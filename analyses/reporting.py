@@ -26,6 +26,12 @@ _SESSIONS_IN_DETAIL = 6
 #: Analyses of units take seconds for each session, so a larger cohort's are run and saved beforehand.
 _SESSIONS_WITH_UNITS = 24
 _ROWS_SHOWN = 30
+#: The modules of analyses, from behaviour through units to networks. Any others follow.
+_ORDER = (
+    "performance", "training", "responses", "psychometric", "priors", "history", "reinforcement", "pupils",
+    "sorting", "psth", "tuning", "state_space", "decoding", "demixed", "additive", "coding",
+    "robustness", "attractors", "weights",
+)  # fmt: skip
 
 
 @dataclass
@@ -55,7 +61,10 @@ class _Writer:
         return _Section(title, analysis.summary, result._picture(), tables, saved_as)
 
     def note(self, analysis: Analysis, reason: object, count: int = 1) -> None:
-        self.left_out[analysis.title, str(reason).split(".nwb: ", 1)[-1]] += count
+        """Without the file's name and its list of columns, so that one cause is given once."""
+        self.left_out[analysis.title, str(reason).split(".nwb: ", 1)[-1].partition(" They have: ")[0]] += (
+            count
+        )
 
     def saved(
         self, analysis: Analysis, sessions: list[Session], names: list[list[str]]
@@ -135,6 +144,11 @@ class _Writer:
             yield from self.fresh(analysis, due, sessions)
 
 
+def _place(analysis: Analysis) -> int:
+    module = analysis.function.__module__.rpartition(".")[2]
+    return _ORDER.index(module) if module in _ORDER else len(_ORDER)
+
+
 def _layout(session: Session) -> tuple[object, ...]:
     return (
         tuple(session.trials),
@@ -192,7 +206,7 @@ def report(
         summaries, saved = zip(
             *((session.summary(), saved_names(session)) for session in in_turn(opened)), strict=True
         )
-        for name, analysis in registered().items():
+        for name, analysis in sorted(registered().items(), key=lambda pair: _place(pair[1])):
             sections += writer.sections(name, analysis, opened, list(saved))
             advance(1)
         folders = {str(session.path).removesuffix(session.path.name) for session in opened} - {""}

@@ -43,6 +43,8 @@ def read_channels(path: Path) -> pd.DataFrame:
     if (wrong := table["channel"][numbers % 1 != 0]).size:
         raise TrialwiseError(f"{path}: the channel '{wrong.iloc[0]}' is not a whole number.")
     table = table.assign(channel=numbers.astype(int))[table["region"] != ""].drop_duplicates()
+    if table.empty:
+        raise TrialwiseError(f"{path}: the column {found['region']} is empty.")
     if (twice := table[table.duplicated(list(table.columns.drop("region")))]).size:
         raise TrialwiseError(
             f"{path}: channel {twice['channel'].iloc[0]} has two regions. Keep one, or add a column probe."

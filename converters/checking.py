@@ -45,7 +45,16 @@ def _inspect(session: Session, io: Any) -> Iterator[tuple[str, str, str]]:
 
     for error in schema_errors(session.file, io):
         yield BLOCKING, error.name, f"{error.location}: {error.reason}" if error.location else error.reason
-    for message in filter(None, inspect_nwbfile_object(io.read(), checks=_checks())):
+    try:
+        nwbfile = io.read()
+    except Exception as error:
+        yield (
+            BLOCKING,
+            "readable",
+            f"pynwb cannot read it: {error.args[-1] if error.args else type(error).__name__}",
+        )
+        return
+    for message in filter(None, inspect_nwbfile_object(nwbfile, checks=_checks())):
         where = f"{message.location}: " if message.location not in (None, "/") else ""
         level = _LEVELS.get(message.importance.name, BLOCKING)
         yield level, message.check_function_name, f"{where}{message.message.strip().splitlines()[-1]}"

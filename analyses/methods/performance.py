@@ -73,6 +73,7 @@ def _draw_performance(result: Result, figure: "Figure") -> None:
     table, by, group = result.table, result.parameters["by"], result.parameters["group"]
     labels = table[by].astype(str) if by else pd.Series("all", index=table.index)
     palette, days = colours(labels), table["day"].max() > 1
+    owners, by_owner, owner = result.grouped()
     groups = list(table.groupby(group, dropna=False)) if group else [("", table)]
     for axes, (name, rows) in zip(panels(figure, len(groups), sharey=True), groups, strict=True):
         for x, (label, colour) in enumerate(palette.items()):
@@ -81,8 +82,9 @@ def _draw_performance(result: Result, figure: "Figure") -> None:
                 draw_means(axes, own, "day", "fraction_correct", colour)
             else:
                 places = x + np.linspace(-0.3, 0.3, len(own) + 2)[1:-1]
-                axes.vlines(places, own["ci_low"], own["ci_high"], color=colour, linewidth=1)
-                axes.plot(places, own["fraction_correct"], "o", color=colour, ms=4)
+                shades = [by_owner[name] for name in owners["label"][own.index]]
+                axes.vlines(places, own["ci_low"], own["ci_high"], color=shades, linewidth=1)
+                axes.scatter(places, own["fraction_correct"], 16, shades)
         if not days:
             axes.set_xticks(range(len(palette)), list(palette), rotation=45 if len(palette) > 8 else 0)
             axes.set_xlim(-0.6, len(palette) - 0.4)
@@ -90,8 +92,7 @@ def _draw_performance(result: Result, figure: "Figure") -> None:
             "Mean ± s.e.m. over subjects" if days else "Each session, with its 95% interval"
         )
         axes.set(xlabel="Day" if days else by, ylabel="Fraction correct", ylim=(0, 1.03), title=title)
-    if days:
-        shared_legend(figure, palette, by)
+    shared_legend(figure, *((palette, by) if days else (by_owner, owner)))
 
 
 @analysis("Learning curves")

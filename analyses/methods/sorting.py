@@ -50,7 +50,7 @@ def unit_quality(sessions: list[Session], *, select: list[str] | None = None) ->
 
 
 def _draw(result: Result, figure: "Figure") -> None:
-    from ..figures import colours, panels, shared_legend
+    from ..figures import PALETTE, colours, panels, shared_legend
 
     table, palette = result.table, colours(["used", "left out"])
     with Session(result.sessions[0].path) as first:
@@ -77,7 +77,7 @@ def _draw(result: Result, figure: "Figure") -> None:
             axes.plot(
                 own["time"],
                 rows["depth"].median() + own["displacement"],
-                color=palette["left out"],
+                color=PALETTE[2],
                 linewidth=1,
             )
         axes.set(xlabel="Time (s)", ylabel="Depth (µm)", title=f"Peaks and drift, {probe} shank {shank}")
@@ -96,4 +96,5 @@ def _draw(result: Result, figure: "Figure") -> None:
         values = [rows[name].dropna().clip(upper=table[name].quantile(0.99)) for rows in parts]
         axes.hist(values, 20, stacked=True, color=list(palette.values()))
         axes.set(xlabel=_METRICS[name], ylabel="Units")
+        axes.locator_params("y", integer=True)
     shared_legend(figure, palette, None)

@@ -167,7 +167,12 @@ def pseudo_population(
     prepare, rng = prepare.settled(sessions, 40), np.random.default_rng(seed)
     names = subject_fields(sessions, [group])[group].astype(str) if group else ["pooled"] * len(sessions)
     parts: dict[str, list[dict[str, np.ndarray]]] = {}
+    simulated: dict[str, bool] = {}
     for name, session in zip(names, in_turn(sessions), strict=True):
+        if simulated.setdefault(name, bool(session.weights)) != bool(session.weights):
+            raise TrialwiseError(
+                "A network and a recording make no one population. Give them apart, or a --group that tells them apart."
+            )
         own = prepare.load(session)
         own.rates, sets = z_scored(own.rates, (0, 1)), dealt(own.codes, splits, rng)
         means = np.stack([own.means(sets == index) for index in range(splits)], axis=1)

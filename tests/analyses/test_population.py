@@ -296,3 +296,8 @@ def test_real_units(source, options, tmp_path):
     assert analyses.dimensionality(source, **options).table.participation_ratio.item() >= 1
     assert analyses.tangling(source, trials=25, **options).table.tangling.item() > 0
     assert analyses.tuning(source, **options).table.reliability.max() > 0
+
+
+def test_a_network_is_not_pooled_with_a_recording(rig_nwb, network_nwb):
+    with pytest.raises(tw.TrialwiseError, match="no one population"):
+        analyses.pseudo_population([rig_nwb, network_nwb])

@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import trialwise as tw
-from support import RIGS, converted, grave_findings, needs_data
-from trialwise import analyses
+from support import MOUSE, RIGS, converted, grave_findings, needs_data, tdnms_day
+from trialwise import analyses, converters
 
 
 def test_performance_matches_the_truth_and_scipys_interval(rig, rig_nwb):
@@ -83,3 +83,23 @@ def test_users_text_stays_text(rig, tmp_path):
     assert pd.read_csv(tmp_path / "table.csv").subject[0] == f"'{name}"
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
+
+
+def test_path_separators_and_notes_stay_text(cli, tmp_path):
+    note = "@SUM(A1)</td><img src=x>../"
+    trials = tdnms_day("..", 1, ["SL", "LS"], [1, 0]).assign(session="../..\\up", note=note)
+    trials.to_csv(tmp_path / "log.csv", index=False)
+    facts = {"subject": {"genotype": note}}
+    (path,) = converters.convert(
+        tmp_path / "log.csv", tmp_path / "a/b", task="tdnms", config=facts, **MOUSE | {"subject": None}
+    ).files
+    assert path.parent == tmp_path / "a/b"
+    assert re.fullmatch(r"\w[\w-]*\.nwb", path.name)
+    analyses.performance(path, by="note", group="genotype").to_csv(tmp_path / "t.csv")
+    assert pd.read_csv(tmp_path / "t.csv")[["genotype", "note"]].to_numpy().tolist() == [[f"'{note}"] * 2]
+    page = analyses.report(path, tmp_path / "r.html", group="genotype", figures=tmp_path / "a/f").read_text()
+    assert "&lt;/td&gt;&lt;img src=x&gt;" in page
+    assert "<img src=x" not in page
+    assert {own.parent for own in (tmp_path / "a").rglob("*.*")} == {tmp_path / "a/b", tmp_path / "a/f"}
+    (upload,) = converters.upload(path, dandiset="000001", instance="dandi-sandbox", dry_run=True)
+    assert re.fullmatch(r"sub-[\w-]+/[\w-]+\.nwb", upload.path)

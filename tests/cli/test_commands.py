@@ -5,7 +5,8 @@ import sys
 import pandas as pd
 import pytest
 
-from support import FLAGS
+from support import FLAGS, tdnms_day
+from trialwise.cli.console import show
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["convert", "--help"]])
@@ -72,3 +73,25 @@ def test_a_mistake_gets_a_message_and_no_traceback(arguments, message, cli, tmp_
     status, printed = cli(*arguments)
     assert status != 0
     assert message in printed
+
+
+def test_a_cohort_gets_one_error_per_cause_and_one_line_per_session(cli, tmp_path):
+    (tmp_path / "logs").mkdir()
+    for day in range(1, 5):
+        tdnms_day("m1", day, ["SL", "LS"], [1, 0]).to_csv(tmp_path / f"logs/day{day}.csv", index=False)
+    status, printed = cli("convert", tmp_path / "logs", "-o", tmp_path / "nwb")
+    assert (status, printed.count("--sex"), printed.count(".csv")) == (1, 1, 4)
+    assert cli("convert", tmp_path / "logs", "-o", tmp_path / "nwb", *FLAGS)[0] == 0
+    assert [line.split()[-2] for line in cli("info", tmp_path / "nwb")[1].splitlines()] == [
+        "n_trials",
+        *"2222",
+    ]
+
+
+def test_a_terminal_gets_the_columns_that_fit(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    show(pd.DataFrame({f"column{index}": [16470.2] for index in range(9)}))
+    header, row, rest = capsys.readouterr().out.splitlines()
+    assert (len(header) <= 40, row.split()) == (True, ["16470"] * 4)
+    assert rest.endswith("column4, column5, column6, column7, column8")

@@ -3,9 +3,11 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
+import pynwb
 import pytest
 
 import trialwise as tw
@@ -165,3 +167,18 @@ def test_a_bad_config_names_its_fault(text, message, tmp_path):
     (tmp_path / "lab.yaml").write_text(text)
     with pytest.raises(TrialwiseError, match=message):
         load_config(tmp_path / "lab.yaml")
+
+
+@pytest.mark.parametrize("fault", ["missing", "type", "shape"])
+def test_check_finds_in_the_schema_what_pynwb_does(fault, rig_nwb, tmp_path):
+    assert "blocking" not in [own.level for own in converters.check(rig_nwb, jobs=1)[rig_nwb]]
+    with h5py.File(path := Path(shutil.copy(rig_nwb, tmp_path)), "r+") as file:
+        if fault == "missing":
+            del file["general/task_definition"].attrs["task_name"]
+        else:
+            del file["general/session_id"]
+            file["general/session_id"] = 5 if fault == "type" else ["a", "b"]
+    expected = [error.reason for error in pynwb.validate(path=path)]
+    found = [own.message for own in converters.check(path, jobs=1)[path] if own.level == "blocking"]
+    assert expected
+    assert all(any(reason in message for message in found) for reason in expected)
