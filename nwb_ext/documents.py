@@ -14,6 +14,7 @@ MAX_VALUES = 500_000
 MAX_DEPTH = 20
 #: An alias of a long text counts as one value for each so many characters.
 _TEXT_PER_VALUE = 100
+_EXCESS = f"it holds over {MAX_VALUES:,} values or nests deeper than {MAX_DEPTH} levels"
 
 
 class Model(BaseModel):
@@ -76,7 +77,7 @@ def _refuse_excess(content: bytes) -> None:
             anchor, start = opened.pop()
             sizes[anchor] = total - start
         if total > MAX_VALUES or len(opened) > MAX_DEPTH:
-            raise ValueError(f"it holds over {MAX_VALUES:,} values or nests deeper than {MAX_DEPTH} levels")
+            raise ValueError(_EXCESS)
 
 
 def read_yaml(path: Path) -> Any:
@@ -84,7 +85,13 @@ def read_yaml(path: Path) -> Any:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES:,} bytes")
         content = path.read_bytes()
-        _refuse_excess(content)
+        try:
+            _refuse_excess(content)
+        except yaml.scanner.ScannerError as error:
+            # libyaml looks ahead, and so may reach its own limit first.
+            if "nesting depth" in str(error):
+                raise ValueError(_EXCESS) from None
+            raise
         return yaml.load(content, _TextLoader) or {}
 
 

@@ -175,9 +175,10 @@ def test_check_finds_in_the_schema_what_pynwb_does(fault, rig_nwb, tmp_path):
     with h5py.File(path := Path(shutil.copy(rig_nwb, tmp_path)), "r+") as file:
         if fault == "missing":
             del file["general/task_definition"].attrs["task_name"]
+        elif fault == "type":
+            file["general/notes"] = 5
         else:
-            del file["general/session_id"]
-            file["general/session_id"] = 5 if fault == "type" else ["a", "b"]
+            file["general/keywords"] = [["a", "b"], ["c", "d"]]
     expected = [error.reason for error in pynwb.validate(path=path)]
     found = [own.message for own in converters.check(path, jobs=1)[path] if own.level == "blocking"]
     assert expected
