@@ -131,9 +131,9 @@ CASES = {
         covers="export_phy",
     ),
     "train": Case(
-        "network",
-        lambda _, o, n: simulation.train("tdnms", o, blocks=n // 4),
-        "train --task tdnms -o {o} --blocks {quarter}",
+        "blocks",
+        lambda _, o, n: simulation.train("tdnms", o, blocks=n),
+        "train --task tdnms -o {o} --blocks {n}",
         compiles=True,
     ),
     "report": Case("cohort", lambda i, o, _: analyses.report(i, o / "r.html"), "report {i} -o {o}/r.html"),

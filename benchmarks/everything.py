@@ -55,34 +55,38 @@ def in_python(name: str, folder: Path, *more: str) -> tuple[float, float]:
 def as_command(name: str, folder: Path, cold: bool = False) -> tuple[float, float]:
     case, size = CASES[name], INPUTS[CASES[name].input][1][folder.name]
     words = [
-        word.format(i=folder / case.input, o=folder / "scratch", quarter=size // 4)
-        for word in case.command.split()
+        word.format(i=folder / case.input, o=folder / "scratch", n=size) for word in case.command.split()
     ]
     with tempfile.TemporaryDirectory() as empty:
         first = ["env", f"NUMBA_CACHE_DIR={empty}"] * cold
         return process([*first, *trialwise(*words)], before=lambda: scratch_for(name, folder))
 
 
-def row(name: str, folder: Path) -> list[object]:
+def measured(name: str, folder: Path) -> list[str]:
+    """The input's size, the command's time, the function's, the peak memory, and the peer's time and ratio."""
     case = CASES[name]
     for own in (folder.with_name("small"), folder):
         made(case.input, own)
-    again = case.input == "nothing" and folder.name == "large"
-    command = as_command(name, folder) if case.command and not again else None
+    command = as_command(name, folder) if case.command else None
     call = in_python(name, folder) if case.call and not (command and command[0] > REPEATED_BELOW) else None
-    if not (command or call):
-        return []
     cold = as_command(name, folder, cold=True)[0] if case.compiles and folder.name == "small" else None
-    peer = in_python(name, folder, "--peer") if case.peer else None
-    ours, (_, sizes, unit) = call or command, INPUTS[case.input]
+    peer = in_python(name, folder, "--peer")[0] if case.peer else None
     return [
-        name,
-        f"{sizes[folder.name]:,} {unit}" if case.input != "nothing" else "Ten times the work" * again,
+        f"{INPUTS[case.input][1][folder.name]:,}",
         (f"{command[0]:.3g}" if command else "") + (f" ({cold:.3g})" if cold else ""),
         f"{call[0]:.2g}" if call else "",
         f"{(command or call)[1]:.0f}",
-        f"{case.peer}: {peer[0]:.3g} s, {peer[1]:.0f} MB, {peer[0] / ours[0]:.1f}x" if peer else "",
+        f"{peer:.3g} s, {peer / (call or command)[0]:.1f}x" if peer else "",
     ]
+
+
+def row(name: str, sizes: list[list[str]]) -> str:
+    case = CASES[name]
+    size, command, call, memory, peer = (
+        " / ".join(own or "-" for own in cells) * any(cells) for cells in zip(*sizes, strict=True)
+    )
+    size = f"{size} {INPUTS[case.input][2]}" * (case.input != "nothing" or not case.command)
+    return f"| {name} | {size} | {command} | {call} | {memory} | {f'{case.peer}: {peer}' * bool(peer)} |"
 
 
 def papers(data: Path) -> None:
@@ -127,14 +131,23 @@ if __name__ == "__main__":
     )
     failed = False
     with tempfile.TemporaryDirectory() as temporary:
+        folder = (options.keep or Path(temporary)).absolute()
         for name in options.cases:
-            for size in options.sizes:
-                try:
-                    if cells := row(name, (options.keep or Path(temporary)).absolute() / size):
-                        print(f"| {' | '.join(cells)} |", flush=True)
-                except RuntimeError as error:
-                    failed = True
-                    print(f"{name}, {size}: {str(error)[-600:]}", file=sys.stderr, flush=True)
+            one_size = CASES[name].input == "nothing" and CASES[name].command
+            try:
+                print(
+                    row(
+                        name,
+                        [
+                            measured(name, folder / size)
+                            for size in (["small"] if one_size else options.sizes)
+                        ],
+                    ),
+                    flush=True,
+                )
+            except RuntimeError as error:
+                failed = True
+                print(f"{name}: {str(error)[-600:]}", file=sys.stderr, flush=True)
     if options.papers:
         papers(options.papers)
     sys.exit(failed)

@@ -33,8 +33,13 @@ def made(name: str, folder: Path) -> Path:
     return path
 
 
-@workload(1, 10, "times")
+@workload(1, 10, "times the work")
 def nothing(path, count):
+    pass
+
+
+@workload(5, 250, "blocks")
+def blocks(path, count):
     pass
 
 
@@ -81,10 +86,12 @@ def licks(path, _):
 
 @workload(3, 120, "s of 384 channels")
 def traces(path, seconds):
-    from traces import NOISE, blocks
+    import traces as generated
 
     simulation.write_imec(
-        path / "run_g0_imec0/run_g0_t0.imec0.ap.bin", blocks(seconds, *NOISE["NP1"]), n_channels=384
+        path / "run_g0_imec0/run_g0_t0.imec0.ap.bin",
+        generated.blocks(seconds, *generated.NOISE["NP1"]),
+        n_channels=384,
     )
 
 
