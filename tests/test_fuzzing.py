@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import fuzzing
 import samples
 import trialwise as tw
-from support import MOUSE, converted
+from support import MOUSE, converted, edit_meta
 from trialwise import converters, simulation
 from trialwise.converters.readers.matlab import read_mat
 
@@ -82,6 +82,29 @@ def test_a_channel_that_is_mapped_twice_is_refused(tmp_path):
     folder = simulation.write_phy(tmp_path / "phy", [np.array([5, 9])], peak_channels=[1], n_channels=2)
     np.save(folder / "channel_map", [0, 0])
     assert "each channel once" in refusal(folder)
+
+
+def test_templates_of_another_shape_are_refused(tmp_path):
+    folder = simulation.write_phy(tmp_path / "phy", [np.array([5, 9])], peak_channels=[1], n_channels=2)
+    np.save(folder / "templates", np.load(folder / "templates.npy")[None])
+    assert "must be (template, sample, channel)" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("syncSourcePeriod", "nan"), ("syncSourcePeriod", "1e308"), ("niSampRate", "9" * 30)]
+)
+def test_an_impossible_number_in_a_meta_file_is_refused(key, value, tmp_path):
+    edit_meta(
+        binary := simulation.write_nidq(tmp_path / "r_g0_t0.nidq.bin", [np.zeros((9, 1))]), **{key: value}
+    )
+    assert f"its {key} is {value}" in refusal(binary)
+
+
+@pytest.mark.parametrize("name", ["dt", "inputs"])
+def test_complex_numbers_beside_activity_are_refused(name, tmp_path):
+    arrays = {"activity": np.ones((2, 3, 4)), "inputs": np.ones((2, 3, 1)), "dt": np.array(0.1)}
+    np.savez(tmp_path / "run.npz", **arrays | {name: arrays[name] + 0j})
+    assert f"'{name}' must hold real numbers" in refusal(tmp_path / "run.npz")
 
 
 def test_a_saved_network_with_a_wrong_seed_is_refused(network, tmp_path):

@@ -86,6 +86,8 @@ def read_arrays(path: Path, config: Config, named: bool) -> list[Log]:
 
 def _take(arrays: Arrays, role: str) -> np.ndarray | None:
     name = next((name for name in arrays if _role(name) == role), None)
+    if name is not None and arrays[name].dtype.kind not in "biuf":
+        raise ValueError(f"'{name}' must hold real numbers, not {arrays[name].dtype}")
     return None if name is None else arrays.pop(name)
 
 

@@ -120,6 +120,8 @@ def _peaks(folder: Path, main_templates: np.ndarray) -> tuple[np.ndarray, np.nda
     templates = _array(folder, "templates")
     if templates is None:
         return None
+    if templates.ndim != 3:
+        raise ValueError(f"templates.npy must be (template, sample, channel), not {templates.shape}")
     unwhiten, channel_map = _array(folder, "whitening_mat_inv"), _array(folder, "channel_map")
     sparse = _array(folder, "template_ind")
     peaks, waveforms = [], []

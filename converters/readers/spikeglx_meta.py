@@ -16,6 +16,11 @@ from .neuropixels import Meta
 MAX_META_BYTES = 4_000_000
 MAX_CHANNELS = 65_536
 SYNC_BIT = 6
+_RANGES = {f"{prefix}SampRate": (1, 1e8) for prefix in ("im", "ni", "ob")} | {
+    "syncSourcePeriod": (0, 3600),
+    "firstSample": (0, 2**53),
+    "fileSizeBytes": (0, 2**53),
+}
 
 _FILE_NAME = re.compile(
     r"(?P<run>.*?)(?:_(?P<part>g\d+_t(?:\d+|cat)))?(?:\.exported)?"
@@ -135,9 +140,9 @@ def read_segment(path: Path) -> Segment:
         if prefix is None:
             raise TrialwiseError(f"{path}: streams of type '{kind}' are not supported. Leave this file out.")
         groups, lines, sync = _imec(meta) if kind == "imec" else _auxiliary(meta, prefix)
-        rate = float(meta[f"{prefix}SampRate"])
-        if not 0 < rate < math.inf:
-            raise ValueError(f"its sample rate is {rate}")
+        for key, (low, high) in _RANGES.items():
+            if meta.get(key) and not low <= float(meta[key]) <= high:
+                raise ValueError(f"its {key} is {meta[key]}")
 
         # Files get renamed; the name at acquisition fills in what the present one lacks.
         now, then = (
@@ -157,7 +162,7 @@ def read_segment(path: Path) -> Segment:
             band=groups[0].kind if kind == "imec" else "aux",
             run=then["run"] or now["run"],
             part=part,
-            rate=rate,
+            rate=float(meta[f"{prefix}SampRate"]),
             n_columns=n_columns,
             n_samples=size // (2 * n_columns),
             n_claimed=int(meta.get("fileSizeBytes") or 0) // (2 * n_columns),
