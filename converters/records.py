@@ -265,6 +265,11 @@ class Sorting:
     observed: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))
     remarks: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        for name, values in self.units.filter(["depth", "shank", "peak_channel"]).items():
+            if pd.to_numeric(values, errors="coerce").count() < values.count():
+                raise TrialwiseError(f"{self.path}: the units' {name} must be numbers. Correct their table.")
+
 
 @dataclass
 class Pulses:

@@ -84,9 +84,16 @@ def test_a_channel_that_is_mapped_twice_is_refused(tmp_path):
     assert "each channel once" in refusal(folder)
 
 
-def test_templates_of_another_shape_are_refused(tmp_path):
+def test_a_depth_that_is_no_number_is_refused(tmp_path):
     folder = simulation.write_phy(tmp_path / "phy", [np.array([5, 9])], peak_channels=[1], n_channels=2)
-    np.save(folder / "templates", np.load(folder / "templates.npy")[None])
+    (folder / "cluster_info.tsv").write_text("cluster_id\tdepth\n0\tdeep\n")
+    assert "depth must be numbers" in refusal(folder)
+
+
+@pytest.mark.parametrize("name", ["templates", "whitening_mat_inv"])
+def test_templates_of_another_shape_are_refused(name, tmp_path):
+    folder = simulation.write_phy(tmp_path / "phy", [np.array([5, 9])], peak_channels=[1], n_channels=2)
+    np.save(folder / name, np.load(folder / f"{name}.npy")[..., None])
     assert "must be (template, sample, channel)" in refusal(folder)
 
 

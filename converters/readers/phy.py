@@ -15,7 +15,6 @@ MAX_CLUSTER_ID = 10_000_000
 _MARKERS = ("spike_times.npy", "spike_clusters.npy", "cluster_info.tsv", "cluster_group.tsv")
 # Phy's table columns that have a standard name here. Its counts and rates are computed afresh.
 _RENAMED = {"ch": "peak_channel", "channel": "peak_channel", "sh": "shank", "KSLabel": "kilosort_label"}
-_NUMERIC = ("depth", "ch", "channel", "sh", "shank", "peak_channel")
 _RECOMPUTED = ["n_spikes", "fr", "firing_rate"]
 
 
@@ -76,8 +75,6 @@ def _tables(folder: Path, ids: np.ndarray) -> pd.DataFrame:
         spellings = {name.lower(): name for name in ("group", "depth", *_RENAMED, *_RECOMPUTED)}
         for name, values in table.items():
             name = spellings.get(name.lower(), name)
-            if name in _NUMERIC and values.dtype.kind not in "iuf" and values.notna().any():
-                raise TrialwiseError(f"{path}: the column {name} must hold numbers. Save it again from Phy.")
             columns[name] = values.combine_first(columns[name]) if name in columns else values
     return (
         pd.DataFrame(columns, index=ids).drop(columns=_RECOMPUTED, errors="ignore").rename(columns=_RENAMED)
@@ -120,9 +117,11 @@ def _peaks(folder: Path, main_templates: np.ndarray) -> tuple[np.ndarray, np.nda
     templates = _array(folder, "templates")
     if templates is None:
         return None
-    if templates.ndim != 3:
-        raise ValueError(f"templates.npy must be (template, sample, channel), not {templates.shape}")
     unwhiten, channel_map = _array(folder, "whitening_mat_inv"), _array(folder, "channel_map")
+    if templates.ndim != 3 or (unwhiten is not None and unwhiten.ndim != 2):
+        raise ValueError(
+            "templates.npy must be (template, sample, channel), and whitening_mat_inv.npy a matrix"
+        )
     sparse = _array(folder, "template_ind")
     peaks, waveforms = [], []
     for index in main_templates:
