@@ -9,13 +9,12 @@ import numpy as np
 
 from . import hdf
 
-MAX_ARRAY_BYTES = hdf.MAX_BYTES
 MAX_ARRAYS = 10_000
 
 
 def _refuse_excess(n_bytes: int = 0, n_arrays: int = 0) -> None:
-    if n_bytes > MAX_ARRAY_BYTES or n_arrays > MAX_ARRAYS:
-        raise ValueError(f"it holds over {MAX_ARRAYS:,} arrays or {MAX_ARRAY_BYTES:,} bytes")
+    if n_bytes > hdf.MAX_BYTES or n_arrays > MAX_ARRAYS:
+        raise ValueError(f"it holds over {MAX_ARRAYS:,} arrays or {hdf.MAX_BYTES:,} bytes")
 
 
 def open_zip(path: Path) -> zipfile.ZipFile:

@@ -9,8 +9,9 @@ from typing import IO, Any
 import h5py
 from isal import isal_zlib
 
-from trialwise.arrays import MAX_ARRAY_BYTES, datasets_of
+from trialwise.arrays import datasets_of
 from trialwise.errors import reading
+from trialwise.hdf import MAX_BYTES
 
 from .fields import MAX_DEPTH
 
@@ -77,15 +78,15 @@ class _Variable:
         return count if kind == _CELL else int(kind in (_FUNCTION, _OPAQUE))
 
 
-def _verify_version_5(file: IO[bytes], left: int) -> None:
+def _verify_version_5(file: IO[bytes], file_size: int) -> None:
     order, total = "<" if file.read(_HEADER_BYTES).endswith(b"IM") else ">", 0
     while len(tag := file.read(8)) == 8:
         kind, size = struct.unpack(f"{order}II", tag)
-        stored = file.read(min(size, left))
+        stored = file.read(min(size, file_size))
         head = isal_zlib.decompressobj().decompress(stored[:4096], 8) if kind == _COMPRESSED else tag
         size = 8 + struct.unpack(f"{order}II", head)[1]
-        if (total := total + size) > MAX_ARRAY_BYTES:
-            raise ValueError(f"it unpacks to over {MAX_ARRAY_BYTES:,} bytes")
+        if (total := total + size) > MAX_BYTES:
+            raise ValueError(f"it unpacks to over {MAX_BYTES:,} bytes")
         data = isal_zlib.decompressobj().decompress(stored, size) if kind == _COMPRESSED else tag + stored
         try:
             _Variable(data, order).verify()

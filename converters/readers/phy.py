@@ -55,8 +55,8 @@ def _per_spike(folder: Path, name: str, n_spikes: int | None = None) -> np.ndarr
 
 def parse_params(text: str) -> tuple[float | None, str]:
     """The sample rate and the sorted file's name in params.py, which is never executed."""
-    rate = re.search(r"^[ \t]*sample_rate *= *(?:np\.\w+\(|float\()?([\d._]+(?:[eE][+-]?\d+)?)", text, re.M)
-    path = re.search(r"""^[ \t]*dat_path *=[^'"\n]*['"]([^'"\n]*)""", text, re.M)
+    rate = re.search(r"^[ \t]*sample_rate\s*=\s*(?:np\.\w+\(|float\()?([\d._]+(?:[eE][+-]?\d+)?)", text, re.M)
+    path = re.search(r"""^[ \t]*dat_path\s*=[^'"\n]*['"]([^'"\n]*)""", text, re.M)
     return float(rate[1]) if rate else None, PureWindowsPath(path[1]).name if path else ""
 
 

@@ -16,7 +16,7 @@ from .neuropixels import Meta
 MAX_META_BYTES = 4_000_000
 MAX_CHANNELS = 65_536
 SYNC_BIT = 6
-_RANGES = {f"{prefix}SampRate": (1, 1e8) for prefix in ("im", "ni", "ob")} | {
+_RANGES = {
     "syncSourcePeriod": (0, 3600),
     "firstSample": (0, 2**53),
     "fileSizeBytes": (0, 2**53),
@@ -140,7 +140,7 @@ def read_segment(path: Path) -> Segment:
         if prefix is None:
             raise TrialwiseError(f"{path}: streams of type '{kind}' are not supported. Leave this file out.")
         groups, lines, sync = _imec(meta) if kind == "imec" else _auxiliary(meta, prefix)
-        for key, (low, high) in _RANGES.items():
+        for key, (low, high) in (_RANGES | {f"{prefix}SampRate": (1, 1e8)}).items():
             if meta.get(key) and not low <= float(meta[key]) <= high:
                 raise ValueError(f"its {key} is {meta[key]}")
 

@@ -175,3 +175,7 @@ def test_inputs_are_neither_executed_nor_unpickled(tmp_path):
 @given(st.floats(1, 1e6), st.sampled_from(["r'C:\\data\\x.bin'", '"/a/x.bin"', "['/a/x.bin']"]))
 def test_params_are_read_as_text(rate, path):
     assert parse_params(f"# sample_rate = 5\ndat_path = {path}\nsample_rate={rate!r}") == (rate, "x.bin")
+
+
+def test_params_may_be_aligned_with_tabs():
+    assert parse_params("dat_path\t= 'a.bin'\nsample_rate\t=\t25000.\n") == (25_000, "a.bin")
